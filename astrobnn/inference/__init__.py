@@ -1,0 +1,1 @@
+"""From a forward model to draws: the likelihood, its optimum, and samplers."""

@@ -1,0 +1,248 @@
+"""The Gaussian or Poisson likelihood of a task's model, at a cost that no stamp size changes.
+
+The model is rendered exactly at one set of values, the anchor. Only the small difference that
+other values make is rendered on a coarse canvas, in bins that widen away from the object.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from astrobnn.inference.amplitudes import solve_amplitudes
+from astrobnn.inference.canvas import Canvas, split
+from astrobnn.inference.chart import Chart
+from astrobnn.observation import Observation
+from astrobnn.priors import Priors, Values, log_prior
+from astrobnn.sky.noise import Noise
+
+#: (nodes, bins, PSF terms) of the coarse canvas, from the quickest to the finest.
+LEVELS = (40, 32, 3), (72, 56, 4), (128, 80, 8)
+#: The longest side for the quickest level.
+SMALL = 128
+#: Draws in memory at once.
+CHUNK = 256
+
+
+def bin_edges(pixels: int, centre: float, radius: float, count: int) -> np.ndarray:
+    """Edges of `count` bins, in whole pixels, that widen with distance beyond `radius`."""
+    if pixels <= count:
+        return np.minimum(np.arange(count + 1), pixels)
+    density = 1 / np.hypot(np.arange(pixels) - centre, radius)
+    for _ in range(6):  # no bin is narrower than a pixel, so the rest share what that saves
+        full = density >= 1
+        density = np.minimum(density * (count - full.sum()) / density[~full].sum(), 1)
+    cumulative = np.append(0, np.cumsum(density))
+    steps = np.linspace(0, cumulative[-1], count + 1)
+    return np.round(np.interp(steps, cumulative, np.arange(pixels + 1))).astype(int)
+
+
+def _members(edges: np.ndarray) -> np.ndarray:
+    pixel = np.arange(edges[-1])
+    return 1.0 * ((pixel >= edges[:-1, None]) & (pixel < edges[1:, None]))
+
+
+@dataclass(frozen=True, eq=False)
+class BinnedBand:
+    """One band's data, in bins."""
+
+    band: Observation
+    canvas: Canvas
+    #: The bins' edges, along y and x.
+    edges: tuple[np.ndarray, np.ndarray]
+    #: What the coarse model should match, and its inverse variance, as (y, x).
+    target: np.ndarray
+    weight: np.ndarray
+    noise: Noise
+    #: The exact model at the anchor, and how far the coarse one is from it, as a share of it.
+    model: np.ndarray | None = None
+    coarseness: float = 0.0
+    #: For Poisson data: the photons in each bin, and the photons for a unit of the model.
+    counts: np.ndarray | None = None
+    exposure: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, task: Any, band: Observation, shape: Values, amplitudes: Values, level: int) -> BinnedBand:
+        """Bin a band around the object. With `amplitudes`, anchor it to the exact model too."""
+        nodes, count, terms = LEVELS[level]
+        focus = task.focus(shape)
+        x, y = band.from_first(focus.x, focus.y)
+        radius = focus.radius / abs(np.linalg.det(band.to_first[:, :2])) ** 0.5
+        height, width = band.data.shape
+        edges = bin_edges(height, y, radius, count), bin_edges(width, x, radius, count)
+        rows, columns = map(_members, edges)
+        down, across = (m / np.maximum(m.sum(1, keepdims=True), 1) for m in (rows, columns))
+        canvas = Canvas.around(band, focus, nodes, terms).binned(down, across)
+
+        weight, residual, model, coarse = band.weight, band.data, None, np.zeros((count, count))
+        extras: dict[str, Any] = {}
+        if amplitudes:
+            # A finer grid can afford to crowd more closely on the cusp.
+            exact = Canvas.around(band, focus._replace(core=focus.core / 4))
+            model = exact.image(task, shape, amplitudes)
+            parts = canvas.components(task, {k: [v] for k, v in shape.items()}, tuple(amplitudes))
+            coarse += sum(a * p[0].astype(float) for a, p in zip(amplitudes.values(), parts, strict=True))
+            residual = band.data - model
+            binned, area = down @ model @ across.T, np.outer(*map(np.diff, edges))
+            signal = np.sum(area * (binned - np.median(model[::4, ::4])) ** 2)
+            extras["coarseness"] = (np.sum(area * (binned - coarse) ** 2) / (signal or np.inf)) ** 0.5
+            if band.gain:
+                weight = ~band.mask * 1.0
+                extras["counts"] = band.gain * rows @ (weight * band.data) @ columns.T
+                extras["exposure"] = band.gain * rows @ weight @ columns.T
+            if not band.white:
+                # A slope's mean over a bin must not depend on which of its pixels are masked.
+                slope = _plane(residual, weight)
+                residual, coarse = residual - slope, coarse + down @ slope @ across.T
+        total = rows @ weight @ columns.T
+        target = coarse + rows @ (weight * residual) @ columns.T / np.where(total > 0, total, 1)
+        if band.gain and model is not None:
+            total = extras["exposure"] ** 2 / np.maximum(extras["exposure"] * binned, 0.5)
+        return cls(band, canvas, edges, target, total, Noise(), model, **extras)
+
+    @cached_property
+    def _root(self) -> np.ndarray:
+        return np.sqrt(self.weight).ravel()
+
+    def whitened(self, images: np.ndarray) -> np.ndarray:
+        """Rows whose products, under `Noise.signs`, are those of the inverse covariance."""
+        return self.noise.whiten(images.reshape(len(images), -1) * self._root)
+
+    @cached_property
+    def _constants(self) -> np.ndarray:
+        return self.whitened(np.array([self.target, np.ones_like(self.target)]))
+
+    def solve(
+        self, task: Any, shapes: Values, priors: Priors, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """For each shape: amplitudes, log likelihood over their proposal density, residuals.
+
+        With no `rng` the amplitudes are the best ones. With one, they are drawn, and the
+        residuals are not returned.
+        """
+        parts = self.canvas.components(task, shapes, tuple(priors))
+        count, (target, flat), signs = len(parts[0]), self._constants, self.noise.signs(self._root.size)
+        vectors = [flat if part.ndim == 1 else self.whitened(part) for part in parts]
+        scales = np.column_stack([part if part.ndim == 1 else np.ones(count) for part in parts])
+        gram, overlap = np.empty((count, len(parts), len(parts))), np.empty((count, len(parts)))
+        for i, vector in enumerate(vectors):
+            signed = vector * signs if self.noise.correlated else vector
+            overlap[:, i] = signed @ target
+            for j in range(i + 1):
+                gram[:, i, j] = gram[:, j, i] = np.vecdot(signed, vectors[j])
+        gram, overlap = gram * scales[:, None] * scales[..., None], overlap * scales
+        amplitudes, log_proposal = solve_amplitudes(gram, overlap, priors, shapes, rng)
+        misfit = np.einsum("bi,bij,bj->b", amplitudes, gram, amplitudes)
+        chi2 = (target * signs) @ target - 2 * np.vecdot(overlap, amplitudes) + misfit
+        if rng is not None and self.counts is None:
+            return amplitudes, -chi2 / 2 - log_proposal, None
+        terms = zip(amplitudes.T, parts, strict=True)
+        model = sum(a[:, None] * part.reshape(count, -1) for a, part in terms)
+        difference = self.target.ravel() - model
+        if self.counts is None or self.exposure is None:
+            residuals = self.whitened(difference)
+        else:
+            # Deviance residuals, whose squares add up to -2 times the Poisson log likelihood.
+            seen = np.maximum(self.counts.ravel(), 0)
+            mean = np.maximum(self.counts.ravel() - self.exposure.ravel() * difference, 1e-10)
+            deviance = 2 * special.kl_div(seen, mean)
+            residuals = self.noise.whiten(np.sign(seen - mean) * np.sqrt(np.abs(deviance)))
+            chi2 = residuals**2 @ signs
+        return amplitudes, -chi2 / 2 - log_proposal, residuals
+
+
+def _plane(image: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The plane that fits an image best."""
+    y, x = (np.vander(np.linspace(-1, 1, side), 3, True) for side in image.shape)
+    i, j = np.array([0, 1, 0]), np.array([0, 0, 1])
+    gram = (y.T @ weight @ x)[i + i[:, None], j + j[:, None]]
+    level, down, across = np.linalg.lstsq(gram, (y.T @ (weight * image) @ x)[i, j])[0]
+    return level + down * y[:, 1:2] + across * x[:, 1]
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A posterior to explore: a task, its priors, and an image binned around an anchor.
+
+    Samplers move in the `chart`, which holds the parameters that are not amplitudes.
+    """
+
+    task: Any
+    observation: Observation
+    priors: Priors
+    chart: Chart
+    bands: tuple[BinnedBand, ...]
+    level: int
+
+    @classmethod
+    def around(
+        cls,
+        task: Any,
+        observation: Observation,
+        priors: Priors,
+        anchor: Values,
+        level: int = 0,
+        exact: bool = True,
+    ) -> Problem:
+        """Set up the likelihood near `anchor`, which needs amplitudes only if `exact`."""
+        shape_priors, own_priors = split(task, priors, observation)
+        chart = task.chart(shape_priors, anchor)
+        inside = chart.inside(anchor)
+        shape = {name: inside[name] for name in shape_priors}
+        level = max(level, max(max(band.data.shape) for band in observation.bands) > SMALL)
+        bands = tuple(
+            BinnedBand.of(task, band, shape, {k: anchor[k + band.suffix] for k in own if exact}, level)
+            for band, own in zip(observation.bands, own_priors, strict=True)
+        )
+        return cls(task, observation, priors, chart, bands, level)
+
+    @cached_property
+    def _priors(self) -> tuple[Priors, list[Priors]]:
+        return split(self.task, self.priors, self.observation)
+
+    def with_noise(self, noises: list[Noise]) -> Problem:
+        """The same problem, with a noise model for each band."""
+        pairs = zip(self.bands, noises, strict=True)
+        return replace(self, bands=tuple(replace(band, noise=noise) for band, noise in pairs))
+
+    def best(self, points: np.ndarray) -> tuple[Values, list[np.ndarray]]:
+        """For rows of coordinates: all values at their best amplitudes, and residuals by band."""
+        values, _ = self.chart.decode(points)
+        shapes, residuals = {name: values[name] for name in self._priors[0]}, []
+        for binned, priors in zip(self.bands, self._priors[1], strict=True):
+            amplitudes, _, residual = binned.solve(self.task, shapes, priors, None)
+            values |= {n + binned.band.suffix: a for n, a in zip(priors, amplitudes.T, strict=True)}
+            residuals.append(np.asarray(residual))
+        return values, residuals
+
+    def log_prior(self, points: np.ndarray) -> np.ndarray:
+        """The log prior density in the chart."""
+        values, log_volume = self.chart.decode(points)
+        return log_prior(self.chart.priors, values) + log_volume
+
+    def sample(self, points: np.ndarray, rng: np.random.Generator) -> tuple[Values, np.ndarray]:
+        """For rows of coordinates: all values, with amplitudes drawn, and the log posterior.
+
+        The posterior is divided by the amplitudes' proposal density. So it is an unbiased
+        estimate of the marginal in the chart, which keeps importance sampling and MCMC exact.
+        """
+        values, _ = self.chart.decode(points)
+        total = self.log_prior(points)
+        values |= {name: np.full(len(points), np.nan) for name in self.priors if name not in values}
+        allowed = np.flatnonzero(np.isfinite(total))
+        for start in range(0, len(allowed), CHUNK):
+            rows = allowed[start : start + CHUNK]
+            shapes = {name: values[name][rows] for name in self._priors[0]}
+            for binned, priors in zip(self.bands, self._priors[1], strict=True):
+                with np.errstate(all="ignore"):
+                    amplitudes, log_weight, _ = binned.solve(self.task, shapes, priors, rng)
+                own = dict(zip(priors, amplitudes.T, strict=True))
+                for name, drawn in own.items():
+                    values[name + binned.band.suffix][rows] = drawn
+                if binned.band.informs_shape:
+                    total[rows] += log_weight + log_prior(priors, shapes | own)
+        return values, np.where(np.isfinite(total), total, -np.inf)

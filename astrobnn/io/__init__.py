@@ -1,0 +1,1 @@
+"""Files: survey images and catalogues in, posteriors and tables out."""

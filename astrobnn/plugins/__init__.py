@@ -1,0 +1,1 @@
+"""The built-in tasks. They register through entry points, as any other task does."""

@@ -1,0 +1,109 @@
+"""The default lens recipe: a joint density on a grid, from three source families."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from astrobnn.networks.recipe import Arrays, Recipe
+from astrobnn.plugins.lens.features import ANGLES, features
+from astrobnn.plugins.lens.field import RANGES, SCALE, SIZE
+
+MEMBERS = ("analytic", "real", "both")
+#: Each member's log density is a polynomial of this degree in the two parameters.
+DEGREE = 7
+_used = np.flatnonzero(np.add.outer(*2 * [np.arange(DEGREE + 1)]) <= DEGREE)[1:]
+#: After the members come: the log Einstein radius and its log error, the logits for "has arcs"
+#: and "the source is real", and the smooth lens's properties, which only help the trunk to learn.
+EXTRAS = 9
+
+
+def polynomials(log_variance: Any, beta: Any) -> np.ndarray:
+    """Legendre products over the training ranges."""
+    u, v = (
+        2 * (value - low) / (high - low) - 1
+        for value, (low, high) in zip((log_variance, beta), RANGES.values(), strict=True)
+    )
+    return legendre.legvander2d(u, v, (DEGREE, DEGREE))[..., _used].astype(np.float32)
+
+
+def cell_centres(cells: int) -> list[np.ndarray]:
+    """log_variance and beta on a square grid over the training ranges."""
+    steps = (np.arange(cells) + 0.5) / cells
+    return list(np.meshgrid(*(a + steps * (b - a) for a, b in RANGES.values()), indexing="ij"))
+
+
+@dataclass(frozen=True)
+class PolarRecipe(Recipe):
+    """Three Flipout heads on one trunk, trained with the log score."""
+
+    steps: int = 12000
+    batch: int = 64
+    learning_rate: float = 3e-3
+    reuse: int = 4
+
+    def build(self, task: Any, seed: int) -> Any:
+        from astrobnn.plugins.lens.network import polar_network
+
+        return polar_network(seed, [len(_used)] * len(MEMBERS) + [EXTRAS])
+
+    def examples(self, task: Any, rng: np.random.Generator, count: int) -> Arrays:
+        from astrobnn.plugins.lens.simulator import simulate
+
+        rows = []
+        for mock in simulate(rng, count, task.sources, task.psfs, without_arcs=0.03):
+            p = mock.truth
+            # The centre is as uncertain as the one that is measured on a real image.
+            x, y = rng.normal(np.array([p["light_x"], p["light_y"]]) / SCALE + (SIZE - 1) / 2, 0.1)
+            smooth = [
+                (p["q"] - 0.75) / 0.15,
+                (p["slope"] - 2.05) / 0.2,
+                np.log(p["source_r"] / 0.16) / 0.6,
+                (np.hypot(p["source_x"], p["source_y"]) - 0.25) / 0.09,
+                (p["gamma"] - 0.06) / 0.035,
+            ]
+            rows.append(
+                features(mock.image, mock.error, mock.mask, mock.psf, x, y)
+                | {"truth": np.array([p[name] for name in RANGES], np.float32)}
+                | {"basis": polynomials(p["log_variance"], p["beta"])[0]}
+                | {"radius": np.float32(np.log(p["einstein_radius"] / 1.5))}
+                | {"kind": np.array([p["arcs"] > 0, p["real"]], np.float32)}
+                | {"smooth": np.array(smooth, np.float32)}
+            )
+        return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+
+    def augment(self, batch: Arrays, rng: np.random.Generator) -> Arrays:
+        turned = np.roll(batch["polar"], rng.integers(len(ANGLES)), axis=2)
+        return batch | {"polar": turned[:, :, :: rng.choice([-1, 1])]}
+
+    def loss(self, outputs: Any, batch: Arrays) -> Arrays:
+        import jax
+        import jax.numpy as jnp
+
+        members, extras = outputs[:, :-EXTRAS].reshape(-1, 3, len(_used)), outputs[:, -EXTRAS:]
+        grid = [axis.ravel() for axis in cell_centres(20)]
+        logits = members @ polynomials(*grid).T
+        surprise = jax.nn.logsumexp(logits, -1) - jnp.log(len(grid[0]))
+        surprise -= jnp.einsum("bmk,bk->bm", members, batch["basis"])
+        arcs, real = batch["kind"].T
+        share = jnp.stack([1 - real, real, jnp.ones_like(real)], -1) / 2
+        log_error = extras[:, 1] - 2
+        radius = ((0.3 * extras[:, 0] - batch["radius"]) / jnp.exp(log_error)) ** 2
+        radius = 3 * jnp.log1p(radius / 5) + log_error  # Student's t, 5 degrees of freedom
+        kinds = jax.nn.softplus(extras[:, 2:4]) - batch["kind"] * extras[:, 2:4]
+        smooth = jnp.sum((extras[:, 4:] - batch["smooth"]) ** 2, -1) / 2
+        helpers = 0.15 * radius + 0.15 * smooth + 0.3 * kinds[:, 1]
+        mean = jax.nn.softmax(logits[:, 2]) @ np.transpose(grid)
+        squares = ((mean - batch["truth"]) / np.ptp(list(RANGES.values()), axis=1)) ** 2
+        return {
+            "loss": jnp.sum(share * surprise, -1) + arcs * helpers + 0.5 * kinds[:, 0],
+            "log_score": -surprise[:, 2],
+            "mse_log_variance": squares[:, 0],
+            "mse_beta": squares[:, 1],
+        }
+
+    def encode(self, observation): ...
+    def decode(self, *a): ...

@@ -1,0 +1,183 @@
+"""Point spread functions, from any form in which people have them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from astropy import units as u
+
+from astrobnn.errors import InputError
+
+FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
+#: Samples per pixel at which a PSF is applied. Cubic interpolation between them is good to 0.1%.
+CELLS = 3
+MAX_SIDE = 2048
+#: An array whose core is wider than this, in pixels and arcsec, is surely oversampled.
+WIDEST = 12, 2.5
+
+
+@dataclass(frozen=True, eq=False)
+class PSF:
+    """The image of a point source, which includes the response of a pixel.
+
+    Parameters
+    ----------
+    samples
+        The PSF, at any normalisation and anywhere on its array.
+    oversampling
+        Samples for each pixel of the image.
+    integrated
+        Whether each sample already integrates a whole pixel of the image. Otherwise it
+        integrates its own finer cell, as in Imfit and GALFIT.
+    """
+
+    samples: np.ndarray
+    oversampling: int = 1
+    integrated: bool = False
+
+    @cached_property
+    def _moments(self) -> tuple[float, float, np.ndarray]:
+        """The core's centre (x, y) and covariance, in samples, under a Gaussian window."""
+        image = self.samples
+        rows, columns = (np.arange(side, dtype=float) for side in image.shape)
+        y, x = map(float, np.unravel_index(image.argmax(), image.shape))
+        width2 = max(np.count_nonzero(image > image.max() / 2) / (2 * np.pi * math.log(2)), 0.7)
+        for _ in range(8):
+            dy, dx = (np.vander(d, 3, True) for d in (rows - y, columns - x))
+            dy, dx = (d * np.exp(-d[:, 2:] / (2 * width2)) for d in (dy, dx))
+            m = dy.T @ image @ dx
+            m /= m[0, 0]
+            # The window halves an offset, for a Gaussian of its own width.
+            x, y = x + 1.7 * m[0, 1], y + 1.7 * m[1, 0]
+        seen = np.array([[m[0, 2], m[1, 1]], [m[1, 1], m[2, 0]]])
+        return x, y, seen @ np.linalg.inv(np.eye(2) - seen / width2)
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """The covariance in (x, y), in pixels², of a Gaussian that matches the core."""
+        pixel = 0 if self.integrated else (1 - self.oversampling**-2) / 12
+        return self._moments[2] / self.oversampling**2 + pixel * np.eye(2)
+
+    @property
+    def fwhm(self) -> float:
+        """That Gaussian's full width at half maximum, in pixels, and at least one."""
+        return max(FWHM_PER_SIGMA * math.sqrt(max(np.trace(self.covariance), 0) / 2), 1.0)
+
+    @property
+    def radius(self) -> int:
+        """How many pixels the array reaches from its centre."""
+        return max(self.samples.shape) // (2 * self.oversampling) + 1
+
+    def _resampler(self, axis: int, cells: int, radius: int) -> np.ndarray:
+        """Lanczos interpolation along an axis, to `cells` points a pixel around the centre."""
+        k = self.oversampling
+        points = self._moments[1 - axis] + np.arange(-radius * cells, radius * cells + 1) * k / cells
+        shifts = np.zeros(1) if self.integrated else np.arange(k) - (k - 1) / 2
+        offsets = points[:, None] - np.arange(self.samples.shape[axis])
+        matrix = np.zeros(offsets.shape)
+        for shift in shifts:
+            near = np.abs(offsets + shift) < 6
+            t = offsets[near] + shift
+            matrix[near] += np.sinc(t) * np.sinc(t / 6)
+        return matrix
+
+    def kernel(self, radius: int | None = None) -> np.ndarray:
+        """The PSF on the image's pixels, centred on an array of odd size, with a sum of one."""
+        rows, columns = (self._resampler(axis, 1, radius or self.radius) for axis in (0, 1))
+        kernel = rows @ self.samples @ columns.T
+        return kernel / kernel.sum()
+
+    @cached_property
+    def factors(self) -> tuple[np.ndarray, np.ndarray]:
+        """Columns (y) and rows (x) whose outer products add up to the PSF, largest first.
+
+        They have `CELLS` samples a pixel, and each sample is the share of the light in a pixel.
+        """
+        left, strengths, right = np.linalg.svd(self.samples, full_matrices=False)
+        rank = min(np.count_nonzero(strengths > 1e-4 * strengths[0]), 24)
+        y = self._resampler(0, CELLS, self.radius) @ left[:, :rank] * strengths[:rank]
+        x = self._resampler(1, CELLS, self.radius) @ right[:rank].T
+        return y * CELLS**2 / (y.sum(0) @ x.sum(0)), x
+
+
+def as_psf(psf: Any, oversampling: int = 1, pixel_scale: float | None = None) -> PSF | None:
+    """Read an array, a FWHM, an Astropy kernel or model, or a photutils ``ImagePSF``."""
+    if psf is None or isinstance(psf, PSF):
+        return psf
+    if not isinstance(oversampling, Real) or oversampling not in range(1, 65):
+        raise InputError(f"psf_oversampling is {oversampling!r}. Give a whole number from 1 to 64")
+    if isinstance(psf, Real) or (isinstance(psf, u.Quantity) and psf.isscalar):
+        return _gaussian(psf, pixel_scale)
+    if hasattr(psf, "oversampling") and hasattr(psf, "origin"):
+        if len(set(psf.oversampling)) > 1:
+            raise InputError("the ImagePSF must have the same oversampling along both axes")
+        return PSF(_checked(psf.data), int(psf.oversampling[0]), integrated=True)
+    if hasattr(psf, "param_names"):
+        return _sampled(psf)
+    if hasattr(psf, "separable"):
+        return PSF(_checked(psf.array), int(oversampling))
+    result = PSF(_checked(psf.data if hasattr(psf, "uncertainty") else psf), int(oversampling))
+    if result.fwhm > WIDEST[0] and result.fwhm * (pixel_scale or math.inf) > WIDEST[1]:
+        raise InputError(
+            f"the PSF {result.samples.shape} looks oversampled: its FWHM is {result.fwhm:.0f} "
+            "pixels. Pass psf_oversampling=, or psf=astrobnn.PSF(array) if it really is so wide"
+        )
+    return result
+
+
+def _checked(array: Any) -> np.ndarray:
+    try:
+        samples = np.ma.filled(np.ma.asarray(getattr(array, "value", array), float), 0.0)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the PSF is a {type(array).__name__}. Give an image or a FWHM") from error
+    samples = np.nan_to_num(samples.squeeze() if samples.ndim > 2 else samples, posinf=0, neginf=0)
+    if samples.ndim != 2 or not 0 < max(samples.shape) <= MAX_SIDE:
+        raise InputError(f"the PSF has shape {samples.shape}. Give one image, {MAX_SIDE}² at most")
+    if samples.sum() <= 0.01 * np.abs(samples).sum():
+        raise InputError("the PSF sums to zero or less. Give an image of a star, with no sky")
+    return samples / samples.sum()
+
+
+def _gaussian(fwhm: Any, pixel_scale: float | None) -> PSF:
+    """A bare FWHM is in arcsec, as a bare pixel scale is. It is the width of a star's image."""
+    if getattr(fwhm, "unit", None) == u.pix:
+        pixels = fwhm.value
+    elif pixel_scale is None:
+        raise InputError("a FWHM in arcsec needs pixel_scale=. Or give it in pixels: 3 * u.pix")
+    else:
+        pixels = arcsec(fwhm, "the PSF's FWHM") / pixel_scale
+    if not 0.5 <= pixels <= 100:
+        raise InputError(f"the PSF's FWHM is {pixels:.3g} pixels. It must be from 0.5 to 100")
+    k = CELLS if pixels < 3 else 1
+    reach = math.ceil(2 * pixels) * k
+    profile = np.exp(-0.5 * (np.arange(-reach, reach + 1) / k * FWHM_PER_SIGMA / pixels) ** 2)
+    return PSF(np.outer(profile, profile), k, integrated=True)
+
+
+def _sampled(model: Any) -> PSF:
+    """An Astropy model of x and y in pixels, as the image of a star, wherever it is centred."""
+    if model.n_inputs != 2:
+        raise InputError("a PSF model must take two inputs, x and y in pixels")
+    x, y = (
+        next((getattr(model, n).value for n in model.param_names if n.startswith(names)), 0)
+        for names in (("x_0", "x_mean"), ("y_0", "y_mean"))
+    )
+    axis = np.arange(-64, 65) / 2
+    return PSF(_checked(model(*np.meshgrid(x + axis, y + axis))), 2, integrated=True)
+
+
+def arcsec(angle: Any, label: str) -> float:
+    """A positive angle in arcsec. A bare number is in arcsec already."""
+    try:
+        if isinstance(angle, u.Quantity):
+            angle = (angle * u.pix if u.pix in angle.unit.bases else angle).to_value(u.arcsec)
+        if 0 < float(angle) < math.inf:
+            return float(angle)
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"{label} is {angle!r}. Give a positive angle, or a number in arcsec")

@@ -1,0 +1,1 @@
+"""What else is in the image: neighbours, and the noise of the sky."""
