@@ -73,10 +73,10 @@ class PSF:
         """How many pixels the array reaches from its centre."""
         return max(self.samples.shape) // (2 * self.oversampling) + 1
 
-    def _resampler(self, axis: int, cells: int, radius: int) -> np.ndarray:
+    def _resampler(self, axis: int, cells: int, radius: int, step: float = 1) -> np.ndarray:
         """Lanczos interpolation along an axis, to `cells` points a pixel around the centre."""
         k = self.oversampling
-        points = self._moments[1 - axis] + np.arange(-radius * cells, radius * cells + 1) * k / cells
+        points = self._moments[1 - axis] + np.arange(-radius * cells, radius * cells + 1) * k * step / cells
         shifts = np.zeros(1) if self.integrated else np.arange(k) - (k - 1) / 2
         offsets = points[:, None] - np.arange(self.samples.shape[axis])
         matrix = np.zeros(offsets.shape)
@@ -86,9 +86,12 @@ class PSF:
             matrix[near] += np.sinc(t) * np.sinc(t / 6)
         return matrix
 
-    def kernel(self, radius: int | None = None) -> np.ndarray:
-        """The PSF on the image's pixels, centred on an array of odd size, with a sum of one."""
-        rows, columns = (self._resampler(axis, 1, radius or self.radius) for axis in (0, 1))
+    def kernel(self, radius: int | None = None, step: float = 1) -> np.ndarray:
+        """The PSF on the image's pixels, centred on an array of odd size, with a sum of one.
+
+        With `step`, its samples are that many pixels apart.
+        """
+        rows, columns = (self._resampler(axis, 1, radius or self.radius, step) for axis in (0, 1))
         kernel = rows @ self.samples @ columns.T
         return kernel / kernel.sum()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import fields, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -53,6 +54,17 @@ def load(kind: str, plugin: Any) -> Any:
             f"astrobnn has contract {CONTRACT}. Update it, and set its `contract` attribute"
         )
     return plugin
+
+
+def all_flags() -> dict[str, str]:
+    """The meaning of every flag, with all the plugins loaded that can be."""
+    from astrobnn import flags
+
+    for kind in ("task", "backend"):
+        for name in plugins(kind):
+            with contextlib.suppress(InputError):
+                load(kind, name)
+    return flags.legend()
 
 
 def name_of(kind: str, plugin: object) -> str:

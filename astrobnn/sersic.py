@@ -1,9 +1,12 @@
 """The Sérsic (1963) profile, in JAX."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import gammaln
+from scipy import special
 
 
 def sersic_b(n: Any, xp: Any = jnp) -> Any:
@@ -31,3 +34,12 @@ def sersic(dx: Any, dy: Any, r_eff: Any, n: Any, q: Any, angle: Any, core: Any) 
     log_centre = 2 * n * jnp.log(b) - gammaln(2 * n + 1) - jnp.log(jnp.pi * q * r_eff**2)
     # The floor keeps the far outskirts clear of subnormal numbers, which are slow.
     return jnp.exp(jnp.maximum(log_centre - b * jnp.exp(jnp.log(radius2) * (0.5 / n)), -50))
+
+
+def effective_area(values: Mapping[str, Any]) -> Any:
+    """The total flux over the brightness at r_eff, in pixels (Graham & Driver 2005, eq. 4)."""
+    n, b = values["n"], sersic_b(values["n"], np)
+    shape = np.exp(special.gammaln(2 * n + 1) + b - 2 * n * np.log(b))
+    return np.pi * values["r_eff_pix"] ** 2 * (1 - values["ellip"]) * shape
+
+

@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -37,6 +38,8 @@ class Parameter:
     period: float | None = None
     #: The band whose image unit applies, in a fit of several.
     band: str = ""
+    #: 0 for an x on the image and 1 for a y, which a catalogue moves from the stamp to the tile.
+    axis: int | None = None
 
 
 @dataclass(frozen=True)
@@ -47,10 +50,13 @@ class Task(ABC):
     contract: ClassVar[int]
     #: Every column of the posterior.
     parameters: ClassVar[tuple[Parameter, ...]]
-    #: Whether several bands can be fitted together.
+    #: Whether several bands can be fitted together. Such a task may have the options ``bands``
+    #: and ``reference_band``, which the core obeys when it reads them.
     multiband: ClassVar[bool] = False
-    #: The path of the trained model that the ``bnn`` backend uses unless it is given another.
-    default_model: ClassVar[str | None] = None
+    #: Whether a posterior that is pressed against a default bound is a reason for doubt.
+    flags_bounds: ClassVar[bool] = True
+    #: The folder of the trained models that ship with the task, such as ``default.zip``.
+    models: ClassVar[Path | None] = None
 
     @abstractmethod
     def default_priors(self, observation: Observation) -> Priors:
@@ -71,6 +77,11 @@ class Task(ABC):
     def derive(self, draws: Values, observation: Observation) -> Values:
         """More columns, computed from the draws. One that cannot be known is left out."""
         return {}
+
+    def complete(self, values: Values, observation: Observation) -> Values:
+        """One set of values, such as a mock's truth, with its derived columns."""
+        derived = self.derive({name: np.array([value]) for name, value in values.items()}, observation)
+        return values | {name: float(column[0]) for name, column in derived.items()}
 
     def review(self, estimate: Estimate, observation: Observation) -> Estimate:
         """Add the task's own flags and diagnostics. The draws include the derived columns."""
@@ -94,8 +105,10 @@ class Focus(NamedTuple):
     y: float
     #: The smallest scale on which the scene changes, at (x, y).
     core: float
-    #: The size of the object.
+    #: The scale of its bright part, within which pixels are not binned.
     radius: float
+    #: Its half-light radius along its longest axis, from which a catalogue sizes its stamps.
+    reach: float
 
 
 @runtime_checkable

@@ -18,7 +18,7 @@ from astrobnn.inference.canvas import Canvas, split
 from astrobnn.inference.chart import Chart
 from astrobnn.observation import Observation
 from astrobnn.priors import Priors, Values, log_prior
-from astrobnn.sky.noise import Noise
+from astrobnn.sky.noise import Noise, fit_plane
 
 #: (nodes, bins, PSF terms) of the coarse canvas, from the quickest to the finest.
 LEVELS = (40, 32, 3), (72, 56, 4), (128, 80, 8)
@@ -96,7 +96,7 @@ class BinnedBand:
                 extras["exposure"] = band.gain * rows @ weight @ columns.T
             if not band.white:
                 # A slope's mean over a bin must not depend on which of its pixels are masked.
-                slope = _plane(residual, weight)
+                slope = fit_plane(residual, weight)
                 residual, coarse = residual - slope, coarse + down @ slope @ across.T
         total = rows @ weight @ columns.T
         target = coarse + rows @ (weight * residual) @ columns.T / np.where(total > 0, total, 1)
@@ -153,15 +153,6 @@ class BinnedBand:
             residuals = self.noise.whiten(np.sign(seen - mean) * np.sqrt(np.abs(deviance)))
             chi2 = residuals**2 @ signs
         return amplitudes, -chi2 / 2 - log_proposal, residuals
-
-
-def _plane(image: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """The plane that fits an image best."""
-    y, x = (np.vander(np.linspace(-1, 1, side), 3, True) for side in image.shape)
-    i, j = np.array([0, 1, 0]), np.array([0, 0, 1])
-    gram = (y.T @ weight @ x)[i + i[:, None], j + j[:, None]]
-    level, down, across = np.linalg.lstsq(gram, (y.T @ (weight * image) @ x)[i, j])[0]
-    return level + down * y[:, 1:2] + across * x[:, 1]
 
 
 @dataclass(frozen=True, eq=False)

@@ -93,12 +93,26 @@ class Model:
         return bool(np.all((conditions >= low - margin) & (conditions <= high + margin)))
 
 
-def load_model(path: str | os.PathLike[str], task: Any) -> Model:
-    """Read a model file for a task. It holds numbers and names, and no code."""
-    path = Path(path).expanduser()
+@lru_cache
+def _shipped(folder: Path | None) -> dict[str, Path]:
+    return {path.stem: path for path in folder.glob("*.zip")} if folder else {}
+
+
+def find_model(model: str | os.PathLike[str], task: Any) -> Path:
+    """A model's file, from its path or from the name of one that ships with the task."""
+    shipped = _shipped(task.models)
+    path = shipped.get(str(model)) or Path(model).expanduser()
     if not path.is_file():
-        raise InputError(f"there is no model at {path}. Make one with `astrobnn train`")
-    return _load(path.resolve(), path.stat().st_mtime_ns, task)
+        raise InputError(
+            f"there is no model {str(model)!r}. This task ships with: {', '.join(sorted(shipped)) or 'none'}. "
+            "Make one with `astrobnn train`, and pass its path as model="
+        )
+    return path
+
+
+def load_model(path: Path, task: Any) -> Model:
+    """Read a model file for a task. It holds numbers and names, and no code."""
+    return _load(path.absolute(), path.stat().st_mtime_ns, task)
 
 
 @lru_cache(maxsize=8)

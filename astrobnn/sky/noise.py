@@ -40,6 +40,15 @@ def pixel_scatter(image: np.ndarray, mask: np.ndarray) -> float:
     return float(np.sqrt(np.mean(squares, where=squares <= 9 * variance) / 0.9733))
 
 
+def fit_plane(image: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The plane that fits an image best."""
+    y, x = (np.vander(np.linspace(-1, 1, side), 3, True) for side in image.shape)
+    i, j = np.array([0, 1, 0]), np.array([0, 0, 1])
+    gram = (y.T @ weight @ x)[i + i[:, None], j + j[:, None]]
+    level, down, across = np.linalg.lstsq(gram, (y.T @ (weight * image) @ x)[i, j])[0]
+    return level + down * y[:, 1:2] + across * x[:, 1]
+
+
 @dataclass(frozen=True, eq=False)
 class Noise:
     """A covariance for binned pixels that are already divided by their stated errors."""

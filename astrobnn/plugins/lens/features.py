@@ -3,7 +3,9 @@
 import numpy as np
 from scipy import ndimage
 
-#: Radii in pixels, and angles. A quarter turn is a whole number of columns.
+from astrobnn.plugins.lens.field import SCALE
+
+#: Radii in units of 0.05 arcsec, and angles. A quarter turn is a whole number of columns.
 RADII = np.linspace(6, 52, 40)
 ANGLES = (np.arange(160) + 0.5) * 2 * np.pi / 160
 CHANNELS, CONDITIONS = 4, 7
@@ -36,11 +38,11 @@ def lens_light(polar: np.ndarray, error: np.ndarray, valid: np.ndarray) -> np.nd
 
 
 def features(
-    image: np.ndarray, error: np.ndarray, mask: np.ndarray, psf: np.ndarray, x: float, y: float
+    image: np.ndarray, error: np.ndarray, mask: np.ndarray, psf: np.ndarray, x: float, y: float, resolution: float = SCALE
 ) -> dict[str, np.ndarray]:
     """The network's inputs for a lens centred on pixel (x, y)."""
     sigma = np.median(error[~mask])
-    where = _offsets + np.array([y, x])[:, None, None]
+    where = _offsets * (SCALE / resolution) + np.array([y, x])[:, None, None]
     valid = ndimage.map_coordinates(~mask * 1.0, where, order=1) > 0.99
     # One complex interpolation moves both the image and its error.
     both = ndimage.map_coordinates(np.where(mask, 1j, (image + 1j * error) / sigma), where, order=1)

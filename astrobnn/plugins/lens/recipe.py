@@ -3,14 +3,35 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.polynomial import legendre
 
+from scipy import special
+
+from astrobnn.errors import InputError
+from astrobnn.estimator import Estimate
+from astrobnn.flags import declare
 from astrobnn.networks.recipe import Arrays, Recipe
+from astrobnn.observation import Observation
 from astrobnn.plugins.lens.features import ANGLES, features
-from astrobnn.plugins.lens.field import RANGES, SCALE, SIZE
+from astrobnn.plugins.lens.field import RANGES, SIZE
+from astrobnn.plugins.lens.grid import CELLS, cell_centres, draw_from_grid, moments
+from astrobnn.plugins.lens.simulator import simulate
+from astrobnn.priors import Priors
+
+NO_ARCS = declare(
+    "lens.no_arcs",
+    "The network sees no lensed arcs, so the posterior says nothing of substructure. Check the image.",
+)
+DISAGREEMENT = declare(
+    "lens.members_disagree",
+    "The answer depends on the family of sources that a member was trained on. See the members in the diagnostics.",
+)
+#: Members disagree if their means differ by this many of the ensemble's standard deviations.
+FARTHEST = 1.0
 
 MEMBERS = ("analytic", "real", "both")
 #: Each member's log density is a polynomial of this degree in the two parameters.
@@ -30,10 +51,9 @@ def polynomials(log_variance: Any, beta: Any) -> np.ndarray:
     return legendre.legvander2d(u, v, (DEGREE, DEGREE))[..., _used].astype(np.float32)
 
 
-def cell_centres(cells: int) -> list[np.ndarray]:
-    """log_variance and beta on a square grid over the training ranges."""
-    steps = (np.arange(cells) + 0.5) / cells
-    return list(np.meshgrid(*(a + steps * (b - a) for a, b in RANGES.values()), indexing="ij"))
+@cache
+def _basis() -> np.ndarray:
+    return polynomials(*(axis.ravel() for axis in cell_centres())).T.astype(float)
 
 
 @dataclass(frozen=True)
@@ -46,18 +66,18 @@ class PolarRecipe(Recipe):
     reuse: int = 4
 
     def build(self, task: Any, seed: int) -> Any:
+        """The network."""
         from astrobnn.plugins.lens.network import polar_network
 
         return polar_network(seed, [len(_used)] * len(MEMBERS) + [EXTRAS])
 
     def examples(self, task: Any, rng: np.random.Generator, count: int) -> Arrays:
-        from astrobnn.plugins.lens.simulator import simulate
-
+        """Mocks, a few of them without arcs."""
         rows = []
-        for mock in simulate(rng, count, task.sources, task.psfs, without_arcs=0.03):
+        for mock in simulate(rng, count, task.sources, task.psfs, task.resolution, without_arcs=0.03):
             p = mock.truth
             # The centre is as uncertain as the one that is measured on a real image.
-            x, y = rng.normal(np.array([p["light_x"], p["light_y"]]) / SCALE + (SIZE - 1) / 2, 0.1)
+            x, y = rng.normal(np.array([p["light_x"], p["light_y"]]) / task.resolution + (SIZE - 1) / 2, 0.1)
             smooth = [
                 (p["q"] - 0.75) / 0.15,
                 (p["slope"] - 2.05) / 0.2,
@@ -66,7 +86,7 @@ class PolarRecipe(Recipe):
                 (p["gamma"] - 0.06) / 0.035,
             ]
             rows.append(
-                features(mock.image, mock.error, mock.mask, mock.psf, x, y)
+                features(mock.image, mock.error, mock.mask, mock.psf, x, y, task.resolution)
                 | {"truth": np.array([p[name] for name in RANGES], np.float32)}
                 | {"basis": polynomials(p["log_variance"], p["beta"])[0]}
                 | {"radius": np.float32(np.log(p["einstein_radius"] / 1.5))}
@@ -76,10 +96,12 @@ class PolarRecipe(Recipe):
         return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
     def augment(self, batch: Arrays, rng: np.random.Generator) -> Arrays:
+        """A turn by any number of columns, and perhaps a flip."""
         turned = np.roll(batch["polar"], rng.integers(len(ANGLES)), axis=2)
         return batch | {"polar": turned[:, :, :: rng.choice([-1, 1])]}
 
     def loss(self, outputs: Any, batch: Arrays) -> Arrays:
+        """The log score of each member on its own family, and the auxiliary losses."""
         import jax
         import jax.numpy as jnp
 
@@ -105,5 +127,54 @@ class PolarRecipe(Recipe):
             "mse_beta": squares[:, 1],
         }
 
-    def encode(self, observation): ...
-    def decode(self, *a): ...
+    def encode(self, task: Any, observation: Observation) -> Arrays:
+        """The eight flips and quarter turns."""
+        assert observation.position is not None and observation.psf is not None
+        if not np.isclose(observation.pixel_scale or 0, task.resolution, rtol=0.02):
+            raise InputError(f"this model was trained for pixels of {task.resolution} arcsec. Pass that as resolution=")
+        arrays = observation.data, observation.sigma, observation.mask, observation.psf.samples
+        inputs = features(*arrays, *observation.position, task.resolution)
+        turns = [np.roll(inputs["polar"], turn * len(ANGLES) // 4, axis=1) for turn in range(4)]
+        views = [view[:, ::step] for view in turns for step in (1, -1)]
+        return {"polar": np.array(views), "conditions": np.tile(inputs["conditions"], (8, 1))}
+
+    def decode(
+        self,
+        task: Any,
+        outputs: np.ndarray,
+        encoded: Arrays,
+        observation: Observation,
+        priors: Priors,
+        draws: int,
+        rng: np.random.Generator,
+    ) -> Estimate:
+        """The ensemble. Half is the member that saw both families, and half is shared between
+        the other two by the odds that the source is of their family.
+        """
+        extras = outputs[:, -EXTRAS:]
+        arcs, real = special.expit(extras[:, 2:4].mean(0))
+        logits = outputs[:, :-EXTRAS].reshape(-1, len(MEMBERS), len(_used)) @ _basis()
+        grids = special.softmax(logits, -1).reshape(-1, len(MEMBERS), CELLS, CELLS)
+        shares = np.array([1 - real, real, 1]) / 2 if task.sources else np.array([0.5, 0, 0.5])
+        members = grids.mean(0)
+        grid = np.tensordot(shares, members, 1)
+
+        (means, variances), (_, total) = moments(members), moments(grid)
+        aleatoric = shares @ moments(grids)[1].mean(0) / total
+        apart = np.ptp(means[shares > 0], axis=0) / np.sqrt(total)
+        # The radius's error is Student's t, as in the loss.
+        log_radius = 0.3 * extras[:, 0].mean() + np.exp(extras[:, 1].mean() - 2) * rng.standard_t(5, draws)
+        values = draw_from_grid(grid, priors, draws, rng) | {"einstein_radius": 1.5 * np.exp(log_radius)}
+        report = {
+            member: {name: [mean, variance**0.5] for name, mean, variance in zip(RANGES, *pair, strict=True)} | {"weight": share}
+            for member, share, *pair in zip(MEMBERS, shares, means, variances, strict=True)
+            if share > 0
+        }
+        doubts = ([NO_ARCS] if arcs < 0.5 else []) + ([DISAGREEMENT] if apart.max() > FARTHEST else [])
+        return Estimate(values, arrays={"grid": grid}).adding(
+            doubts,
+            members=report,
+            arc_probability=arcs,
+            aleatoric_share=aleatoric.mean(),
+            epistemic_share=1 - aleatoric.mean(),
+        )

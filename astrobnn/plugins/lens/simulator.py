@@ -12,7 +12,7 @@ from scipy import fft, ndimage
 
 from astrobnn.plugins.lens import sources
 from astrobnn.plugins.lens.deflection import multipole, power_law, shear
-from astrobnn.plugins.lens.field import RANGES, SCALE, SIZE, random_field
+from astrobnn.plugins.lens.field import RANGES, SCALE, SIDE, SIZE, random_field
 from astrobnn.sersic import sersic
 
 #: Lenses that share a source, each at its own size, angle and place. Sources are slow to draw.
@@ -99,12 +99,25 @@ def _scene(p: dict[str, Any], source: Any, potential: Any) -> Any:
     return light / light.max() + p["arcs"] * arcs / (arcs.max() + 1e-20)
 
 
+def _overlap(width: float) -> np.ndarray:
+    """Means of the scene's pixels over pixels `width` times as wide, which repeat its edge."""
+    edges = (np.arange(SIZE + 1) - SIZE / 2) * width + SIZE / 2
+    low, high = np.minimum(edges[:-1], SIZE - 1), np.maximum(edges[1:], 1)
+    shares = np.clip(high[:, None] - np.arange(SIZE), 0, 1) - np.clip(low[:, None] - np.arange(SIZE), 0, 1)
+    return (shares / shares.sum(1, keepdims=True)).astype(np.float32)
+
+
 def observe(
-    rng: np.random.Generator, p: dict[str, float], source: np.ndarray, psf: np.ndarray
+    rng: np.random.Generator, p: dict[str, float], source: np.ndarray, psf: np.ndarray, resolution: float = SCALE
 ) -> Mock:
     """Trace a source through a lens, and add the PSF, the noise and bad pixels."""
     potential = random_field(rng, p["log_variance"], p["beta"])
-    scene = np.pad(_scene({k: np.float32(v) for k, v in p.items()}, source, potential), _MARGIN, "edge")
+    scene = np.asarray(_scene({k: np.float32(v) for k, v in p.items()}, source, potential))
+    outside = np.abs(_pixels * resolution / SCALE) > SIDE / 2
+    if resolution != SCALE:
+        overlap = _overlap(resolution / SCALE)
+        scene = overlap @ scene @ overlap.T
+    scene = np.pad(scene, _MARGIN, "edge")
     # Model PSFs are often sharper than the data, so the true PSF may be wider than the stated one.
     kernel = ndimage.gaussian_filter(psf, max(p["blur"], 0)).astype(np.float32)
     image = fft.irfft2(fft.rfft2(scene) * fft.rfft2(kernel, scene.shape))
@@ -116,7 +129,7 @@ def observe(
 
     noise = ndimage.gaussian_filter(rng.standard_normal(image.shape, np.float32), p["correlation"])
     image += error(image) * noise / noise.std() + p["sky"] * p["noise"]
-    mask = np.zeros(image.shape, bool)
+    mask = outside | outside[:, None]
     for _ in range(int(p["holes"])):
         x, y = rng.uniform(-2.7, 2.7, 2)
         mask |= np.hypot(_pixels - x, _pixels[:, None] - y) < rng.uniform(0.03, 0.3)
@@ -129,6 +142,7 @@ def simulate(
     count: int,
     galaxies: str | None = None,
     psfs: str | None = None,
+    resolution: float = SCALE,
     untidy: bool = True,
     without_arcs: float = 0.0,
 ) -> Iterator[Mock]:
@@ -148,4 +162,4 @@ def simulate(
             psf = np.rot90(kernels[rng.integers(len(kernels))], rng.integers(4))
         else:
             psf = sources.analytic_psf(rng)
-        yield observe(rng, p, source, psf)
+        yield observe(rng, p, source, psf, resolution)

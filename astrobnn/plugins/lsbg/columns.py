@@ -9,15 +9,15 @@ import numpy as np
 
 from astrobnn.io.coordinates import sky_coordinates
 from astrobnn.observation import Observation
-from astrobnn.plugins.lsbg.profile import effective_area
+from astrobnn.sersic import effective_area
 from astrobnn.priors import Values
 from astrobnn.sersic import sersic_b
 from astrobnn.task import Parameter
 
 _BRIGHTNESS, _POSITIVE = "mag / arcsec2", (0, np.inf)
 PARAMETERS = (
-    Parameter("x_0", "pix", "Column of the centre, from 0"),
-    Parameter("y_0", "pix", "Row of the centre, from 0"),
+    Parameter("x_0", "pix", "Column of the centre, from 0", axis=0),
+    Parameter("y_0", "pix", "Row of the centre, from 0", axis=1),
     Parameter("r_eff", "arcsec", "Half-light radius along the major axis", _POSITIVE),
     Parameter("n", "", "Sérsic index", (0.1, 12)),
     Parameter("ellip", "", "One minus the axis ratio", (0, 0.98)),

@@ -1,6 +1,6 @@
 """The lsbg model in Imfit's terms. Imfit counts pixels from 1, and angles from +y."""
 
-from astrobnn.plugins.lsbg.profile import effective_area
+from astrobnn.sersic import effective_area
 from astrobnn.priors import Priors, Values
 from astrobnn.task import ImfitFunction
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from astrobnn.errors import InputError
 from astrobnn.observation import Observation
-from astrobnn.plugins.lsbg.profile import effective_area
+from astrobnn.sersic import effective_area
 from astrobnn.priors import LogUniform, Prior, Priors, Through, Uniform, Values
 
 N_RANGE, MAX_ELLIP, MIN_RADIUS = (0.2, 8.0), 0.9, 0.5
@@ -32,9 +32,9 @@ def default_priors(observation: Observation, nucleus: bool) -> Priors:
         pixels, sigma = band.data[~band.mask], float(band.sigma.min())
         span = float(np.ptp(pixels)) + 10 * sigma
         most = 1e3 * span * band.data.size
-        # A further band may hold no flux at all, so its prior is flat below the noise.
+        # One band of several may hold no flux at all, so its prior is flat below the noise.
         knee = 30 * sigma
-        priors["flux" + band.suffix] = LogUniform(sigma, most) if band is observation else LogUniform(0, most, knee)
+        priors["flux" + band.suffix] = LogUniform(0, most, knee) if observation.others else LogUniform(sigma, most)
         if nucleus:
             priors["flux_nucleus" + band.suffix] = Uniform(0, most)
         priors["sky" + band.suffix] = Uniform(0 if band.gain else pixels.min() - span, pixels.max() + span)

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from astrobnn.inference.canvas import Grid
 from astrobnn.inference.chart import Chart
 from astrobnn.priors import Priors, Values
-from astrobnn.sersic import sersic, sersic_b
+from astrobnn.sersic import sersic
 from astrobnn.task import Focus
 
 
@@ -31,14 +30,7 @@ class Profile:
         """A steeper profile has detail on smaller scales."""
         radius, n = parameters["r_eff_pix"] * (1 - parameters["ellip"]) ** 0.5, parameters["n"]
         core = radius * min(0.8, 0.3 / n**1.7)
-        return Focus(parameters["x_0"], parameters["y_0"], core, max(radius / max(n, 1) ** 0.5, 2))
-
-
-def effective_area(values: Values) -> Any:
-    """The total flux over the brightness at r_eff, in pixels (Graham & Driver 2005, eq. 4)."""
-    n, b = values["n"], sersic_b(values["n"], np)
-    shape = np.exp(special.gammaln(2 * n + 1) + b - 2 * n * np.log(b))
-    return np.pi * values["r_eff_pix"] ** 2 * (1 - values["ellip"]) * shape
+        return Focus(parameters["x_0"], parameters["y_0"], core, max(radius / max(n, 1) ** 0.5, 2), parameters["r_eff_pix"])
 
 
 def to_shear(values: Values) -> list[Any]:

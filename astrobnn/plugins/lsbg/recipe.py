@@ -104,4 +104,4 @@ class FrameRecipe(Recipe):
         estimate = mixture_estimate(means, roots, decode, priors, trained, draws, rng)
         guess = self.propose(task, outputs, encoded)
         outside = any(not low <= guess[name] <= high for name, (low, high) in ranges.items())
-        return estimate.adding([flags.OUTSIDE_TRAINING] if outside else [])
+        return estimate.adding([flags.OUTSIDE_TRAINING] if outside else [], snr=encoded["blob"].snr)

@@ -13,7 +13,8 @@ from scipy import ndimage
 from astrobnn.errors import InputError
 from astrobnn.inference.canvas import model_images
 from astrobnn.observation import Observation
-from astrobnn.plugins.lsbg.profile import Profile, effective_area
+from astrobnn.plugins.lsbg.profile import Profile
+from astrobnn.sersic import effective_area
 from astrobnn.priors import Values
 from astrobnn.psf import PSF
 
@@ -133,3 +134,18 @@ def paper_mocks(rng: np.random.Generator, count: int, nodes: int) -> Iterator[tu
         truth |= {"flux": float(intensity * effective_area(truth)), "sky": PAPER_SKY}
         counts = rng.poisson(model_images(Profile(), truth, sky, nodes)[0]).astype(float)  # type: ignore[arg-type]
         yield replace(sky, data=counts, sigma=np.sqrt(ndimage.uniform_filter(counts, 5))), truth
+
+
+def showcase(rng: np.random.Generator) -> tuple[Observation, Values]:
+    """A diffuse dwarf among stars and small galaxies, on a sloping sky with correlated noise."""
+    sky = blank((128, 128), moffat(rng, 3.8))
+    truth = {"x_0": 65.3, "y_0": 62.1, "r_eff_pix": 17.0, "n": 0.9, "ellip": 0.3, "theta": 55.0, "flux": 16000.0}
+    scene = [truth]
+    for distance in np.linspace(14, 70, 16):
+        place = complex(truth["x_0"], truth["y_0"]) + distance * np.exp(2j * np.pi * rng.random())
+        shape = {"r_eff_pix": _log_uniform(rng, 0.3, 3), "n": 1.0, "ellip": rng.uniform(0, 0.6), "theta": rng.uniform(0, 180)}
+        scene.append({"x_0": place.real, "y_0": place.imag, **shape, "flux": _log_uniform(rng, 300, 5000)})
+    light = sum(model_images(Profile(), source, sky)[0] for source in scene)  # type: ignore[arg-type]
+    noise = ndimage.gaussian_filter(rng.standard_normal((128, 128)), 0.45)
+    data = light + 4 * noise / noise.std() + np.linspace(-1, 1, 128)
+    return replace(sky, data=data, sigma=4 * sky.sigma), truth

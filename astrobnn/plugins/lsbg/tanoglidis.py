@@ -14,7 +14,7 @@ from astrobnn.networks.recipe import Arrays, Recipe
 from astrobnn.observation import Observation
 from astrobnn.plugins.lsbg import simulator
 from astrobnn.plugins.lsbg.columns import derive
-from astrobnn.plugins.lsbg.profile import effective_area
+from astrobnn.sersic import effective_area
 from astrobnn.priors import Priors, Values
 
 PASSES = 400

@@ -45,7 +45,7 @@ class Lsbg(Profile, Task):
     contract: ClassVar[int] = 1
     parameters: ClassVar[tuple[Parameter, ...]] = columns.PARAMETERS
     multiband: ClassVar[bool] = True
-    default_model: ClassVar[str | None] = str(Path(__file__).with_name("default.zip"))
+    models: ClassVar[Path | None] = Path(__file__).parent
 
     def __post_init__(self) -> None:
         for name, allowed in (("noise", ("measured", "white")), ("nucleus", (None, True, False)), ("mask_neighbors", (True, False))):
@@ -75,12 +75,15 @@ class Lsbg(Profile, Task):
 
     def guess(self, observation: Observation) -> Values:
         """An exponential disc with the moments of the image."""
-        blob = locate(observation)
-        seeing = np.trace(observation.psf.covariance) / 2 if observation.psf else 0
+        band = preparation.clearest(observation)
+        blob, linear = locate(band), band.to_first[:, :2]
+        seeing = np.trace(band.psf.covariance) / 2 if band.psf else 0
         stretch = min(np.hypot(blob.e1, blob.e2), 0.6)
         radius = 1.4 * np.sqrt(max(blob.width**2 - seeing, 0.1 * blob.width**2) / (1 - stretch))
-        theta = np.degrees(np.arctan2(blob.e2, blob.e1)) / 2 % 180
-        return {"x_0": blob.x, "y_0": blob.y, "r_eff_pix": radius, "n": 1.0, "ellip": stretch, "theta": theta}
+        angle = np.arctan2(blob.e2, blob.e1) / 2
+        (x, y), (dx, dy) = band.to_first @ (blob.x, blob.y, 1), linear @ (np.cos(angle), np.sin(angle))
+        theta = np.degrees(np.arctan2(dy, dx)) % 180
+        return {"x_0": x, "y_0": y, "r_eff_pix": radius * np.hypot(dx, dy), "n": 1.0, "ellip": stretch, "theta": theta}
 
     def chart(self, priors: Priors, start: Values) -> Chart:
         """Two components of ellipticity instead of an angle."""
@@ -115,6 +118,11 @@ class Lsbg(Profile, Task):
         light = np.maximum(flux * shape, 0)
         light = rng.poisson(light * sky.gain) / sky.gain if sky.gain else light
         return replace(sky, data=sky.data + light), truth | {"flux": flux}
+
+    def showcase(self, rng: np.random.Generator) -> tuple[Observation, Values]:
+        """The image of ``astrobnn demo``, and its truth."""
+        observation, truth = simulator.showcase(rng)
+        return observation, self.complete(truth, observation)
 
     def training_priors(self, observation: Observation) -> tuple[Priors, Mapping[str, Any]]:
         """The priors that a network trained on `ranges` stands for, and its ranges of shape."""

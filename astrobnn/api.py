@@ -1,0 +1,109 @@
+"""The functions that users call to fit images."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from astrobnn.errors import InputError
+from astrobnn.job import Job
+from astrobnn.posterior import Posterior
+
+
+def fit(
+    image: Any,
+    task: Any = "lsbg",
+    backend: Any = "bnn",
+    *,
+    psf: Any = None,
+    psf_oversampling: int = 1,
+    pixel_scale: Any = None,
+    zeropoint: Any = None,
+    gain: Any = None,
+    priors: Mapping[str, Any] | None = None,
+    draws: int = 1000,
+    seed: int = 0,
+    **options: Any,
+) -> Posterior:
+    """Turn an image into a posterior.
+
+    Parameters
+    ----------
+    image
+        An `~astropy.nddata.NDData`, an array or the path of a FITS file; or, for several bands,
+        a dict of those by the names of the bands. It is never changed.
+    task, backend
+        What to infer, and how: an installed name, or a `Task` or `Estimator` object.
+    psf
+        An image or its path, a FWHM (in arcsec unless it has a unit), an Astropy kernel or model,
+        or a photutils ``ImagePSF``. The default is the image's own.
+    psf_oversampling
+        How many of the PSF's pixels make one of the image's.
+    pixel_scale
+        An angle, or a number in arcsec. The default is read from the WCS or the header.
+    zeropoint
+        The magnitude of a flux of one. The default is read from the header or the unit.
+    gain
+        Photons for each image unit. With no uncertainty on the image, it says that the pixels are
+        counts with the sky still in, and selects the Poisson likelihood.
+    priors
+        By name: a pair for a uniform range, a number to fix the parameter, or a TFP distribution.
+    draws
+        How many equally weighted draws to return.
+    seed
+        The same call with the same seed gives the same answer.
+    **options
+        Fields of the task or of the backend.
+
+    Notes
+    -----
+    For several bands, each keyword from `psf` to `gain` may be a dict by band.
+
+    Raises
+    ------
+    InputError
+        If anything that was passed cannot be used.
+    """
+    keywords = {"psf": psf, "psf_oversampling": psf_oversampling, "pixel_scale": pixel_scale}
+    keywords |= {"zeropoint": zeropoint, "gain": gain, "priors": priors, "draws": draws, "seed": seed}
+    job = Job.configure(task, backend, **keywords, **options)
+    with job.running():
+        return job.fit(job.prepare(job.observe(image)), 0)
+
+
+def fit_many(images: Iterable[Any], task: Any = "lsbg", backend: Any = "bnn", **keywords: Any) -> list[Posterior]:
+    """Fit many images, on every core, and return their posteriors in order.
+
+    It takes the keywords of `fit`. An image that cannot be fitted gives a posterior with the flag
+    ``"failed"`` and a message, and the others go on.
+    """
+    if isinstance(images, str | os.PathLike | Mapping) or getattr(images, "ndim", 3) == 2 or not isinstance(images, Iterable):
+        raise InputError("fit_many takes a list of images. For one image, call fit")
+    job = Job.configure(task, backend, **keywords)
+    return list(in_order(job, ((partial(job.observe, image), row) for row, image in enumerate(images))))
+
+
+def threads_for(job: Job) -> int:
+    """Threads gain only while compiled code runs, and beyond a few they wait for the interpreter."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, 4) if job.backend.threadsafe and job.backend.exact else 1
+
+
+def in_order(job: Job, work: Iterable[tuple[Callable[[], Any], int]]) -> Iterator[Posterior]:
+    """Run `Job.attempt` on each pair, in threads if that helps, a few images ahead at most."""
+    threads = threads_for(job)
+    with job.running():
+        if threads == 1:
+            yield from (job.attempt(*item) for item in work)
+            return
+        with ThreadPoolExecutor(threads) as pool:
+            waiting: deque[Future[Posterior]] = deque()
+            for item in work:
+                waiting.append(pool.submit(job.attempt, *item))
+                if len(waiting) > 8 * threads:
+                    yield waiting.popleft().result()
+            yield from (future.result() for future in waiting)

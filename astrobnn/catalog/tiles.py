@@ -1,0 +1,133 @@
+"""The images of a catalogue run, and the fit of one object on one of them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from astrobnn import flags
+from astrobnn.errors import InputError
+from astrobnn.inputs import MAX_SIDE, MIN_SIDE
+from astrobnn.io import headers
+from astrobnn.io.coordinates import pixel_map
+from astrobnn.io.images import Image, open_image, window
+from astrobnn.job import Job
+from astrobnn.observation import Observation
+from astrobnn.posterior import Posterior
+
+#: The sides from which a stamp's is chosen, and how many of the object's radii it must span.
+SIDES, RADII = (64, 96, 128, 192, 256, 384, 512, 768, 1024), 7
+#: An object nearer to the tile's edge than this share of its stamp is flagged.
+EDGE_SHARE = 0.15
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """One field: a path or an image in memory for each band. A lone band has no name."""
+
+    sources: Mapping[str, Any]
+    #: Keywords of `astrobnn.read`, for paths.
+    planes: Mapping[str, Any]
+    psf: Any = None
+
+    @classmethod
+    def of(cls, image: Any, bands: Any, planes: Mapping[str, Any], psf: Any) -> Tile:
+        """From what the user passed. Paths become absolute, as workers may start elsewhere."""
+        if not isinstance(image, Mapping):
+            image = dict.fromkeys(bands or [""], image)
+        if missing := set(bands or ()) - image.keys():
+            raise InputError(f"there is no image for the band {', '.join(missing)}")
+        sources = {band: absolute(image[band]) for band in bands or image}
+        return cls(sources, {key: absolute(value, True) for key, value in planes.items()}, absolute(psf))
+
+    @contextmanager
+    def opened(self) -> Iterator[dict[str, Image]]:
+        """Each band's image, unread."""
+        with ExitStack() as stack:
+            images = {}
+            for band, source in self.sources.items():
+                if isinstance(source, Path):
+                    planes = {"band": band or None} | dict(self.planes)
+                    images[band] = stack.enter_context(closing(open_image(source, **planes, label=bool(band))))
+                elif self.planes:
+                    raise InputError(f"{', '.join(self.planes)} can only be used with the path of a file")
+                else:
+                    images[band] = Image.of(source)
+            yield images
+
+
+def absolute(value: Any, if_file: bool = False) -> Any:
+    """A path made absolute; anything else as it is."""
+    if isinstance(value, Mapping):
+        return {key: absolute(item) for key, item in value.items()}
+    if isinstance(value, str | os.PathLike) and (not if_file or Path(value).expanduser().is_file()):
+        return Path(value).expanduser().absolute()
+    return value
+
+
+def first_band(images: Mapping[str, Image], job: Job) -> Image:
+    """The band to whose pixels positions refer."""
+    return images.get(getattr(job.task, "reference_band", None) or "") or next(iter(images.values()))
+
+
+def _stamp(job: Job, images: Mapping[str, Image], x: float, y: float, side: int) -> tuple[Observation, tuple[int, int]]:
+    """The observation around a pixel of the first band, and the tile's (x, y) of its corner."""
+    first, stamps = first_band(images, job), {}
+    for band, image in images.items():
+        centre, own = (x, y), side
+        if image is not first and image.wcs is not None and first.wcs is not None:
+            matrix = pixel_map(first.wcs, image.wcs, x, y)
+            centre, own = matrix @ (x, y, 1), round(side * abs(np.linalg.det(matrix[:, :2])) ** 0.5)
+        own = int(np.clip(own, MIN_SIDE, MAX_SIDE))
+        stamps[band] = image.read(window(*centre, (own, own)))
+    rows, columns = window(x, y, (side, side))
+    observation = job.observe(stamps[""] if "" in stamps else stamps)
+    return replace(observation, position=(x - columns.start, y - rows.start)), (columns.start, rows.start)
+
+
+def fit_object(job: Job, images: Mapping[str, Image], x: float, y: float, side: float, row: int) -> Posterior:
+    """Fit the object at a pixel of a tile. If `side` is NaN, the stamp grows to suit the object."""
+    shape, corner = first_band(images, job).science.shape, [0, 0]
+    task: Any = job.task
+
+    def observe() -> Observation:
+        if np.isnan(side):
+            sides = SIDES if job.renders else SIDES[2:3]
+        elif MIN_SIDE <= side <= MAX_SIDE:
+            sides = (round(side),)
+        else:
+            raise InputError(f"the stamp's size is {side:.0f} pixels. It must be from {MIN_SIDE} to {MAX_SIDE}")
+        radius = 0.0
+        for size in sides:
+            if size < min(RADII * radius, sides[-1]):
+                continue
+            observation, corner[:] = _stamp(job, images, x, y, size)
+            observation = job.prepare(observation)
+            if len(sides) > 1:
+                # One step at a time: on a stamp that is too small, the size is a poor guess.
+                radius = min(task.focus(observation.start or task.guess(observation)).reach, 2 * size / RADII)
+            if RADII * radius <= size or size >= max(shape):
+                break
+        doubts = set(observation.flags)
+        if min(x + 0.5, y + 0.5, shape[1] - x - 0.5, shape[0] - y - 0.5) < EDGE_SHARE * size:
+            doubts.add(flags.EDGE)
+        return replace(observation, flags=frozenset(doubts), diagnostics={**observation.diagnostics, "stamp_size": size})
+
+    posterior = job.attempt(observe, row, prepared=True)
+    moved = {p.name: posterior.draws[p.name] + corner[p.axis] for p in task.parameters if p.axis is not None and p.name in posterior}
+    return replace(posterior, draws={**posterior.draws, **moved}, meta={**posterior.meta, "stamp_corner": list(corner)})
+
+
+def stamp_sides(values: np.ndarray, angular: bool, image: Image, scale: float | None) -> np.ndarray:
+    """Sides in pixels, from pixels or from arcsec."""
+    if not angular:
+        return values
+    if not (scale := scale or headers.pixel_scale(image.wcs, image.header)[0]):
+        raise InputError("a stamp's size on the sky needs a pixel scale. Pass pixel_scale=")
+    return values / scale

@@ -1,0 +1,96 @@
+"""The lens task: its options, and how its parts meet the plugin contract."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from astrobnn.errors import InputError
+from astrobnn.estimator import Estimate
+from astrobnn.networks.recipe import Recipe
+from astrobnn.observation import Observation
+from astrobnn.plugins.lens import field
+from astrobnn.plugins.lens.fagin import FaginRecipe
+from astrobnn.plugins.lens.recipe import PolarRecipe
+from astrobnn.plugins.lens.simulator import simulate
+from astrobnn.plugins.lens.stamp import lens_stamp
+from astrobnn.priors import Priors, Uniform, Values
+from astrobnn.psf import PSF, arcsec
+from astrobnn.task import Parameter, Task
+
+CONVENTIONS = {
+    "log_variance": f"log10 of the potential's variance in arcsec^4, on a periodic field {field.SIDE:g} arcsec a side",
+    "amplitude": "A in P(k) = A k^-beta, in arcsec^6, with k = 2 pi / wavelength in 1/arcsec",
+}
+SPECTRUM = (
+    Parameter("log_variance", "", "Log variance of the substructure's potential", field.RANGES["log_variance"]),
+    Parameter("beta", "", "Slope of its power spectrum", field.RANGES["beta"]),
+    Parameter("amplitude", "arcsec6", "Its power at k = 1 per arcsec"),
+    Parameter("power", "arcsec6", "Its power at the wavelength power_scale"),
+)
+
+
+def spectrum_columns(draws: Values, power_scale: float) -> Values:
+    """The amplitude, and the power at a wavelength in arcsec."""
+    spectrum = draws["log_variance"], draws["beta"]
+    return {"amplitude": field.amplitude(*spectrum), "power": field.power(*spectrum, power_scale)}
+
+
+@dataclass(frozen=True)
+class Lens(Task):
+    """The substructure's power spectrum, from an image of a galaxy-galaxy lens."""
+
+    #: The wavelength at which the column ``power`` is given, as an angle or in arcsec.
+    power_scale: Any = 1.0
+    #: The arcsec per pixel of the images that the model is trained on.
+    resolution: float = field.SCALE
+    #: For the simulator: FITS files, or folders of them, with real galaxies and with PSFs.
+    sources: Any = None
+    psfs: Any = None
+
+    contract: ClassVar[int] = 1
+    parameters: ClassVar[tuple[Parameter, ...]] = (
+        *SPECTRUM,
+        Parameter("einstein_radius", "arcsec", "Radius within which the mean convergence is one", (0, np.inf)),
+    )
+    #: One lens seldom rules out an end of the range.
+    flags_bounds: ClassVar[bool] = False
+    models: ClassVar[Path | None] = Path(__file__).parent
+
+    def __post_init__(self) -> None:
+        for name in ("power_scale", "resolution"):
+            object.__setattr__(self, name, arcsec(getattr(self, name), name))
+        for name in ("sources", "psfs"):
+            object.__setattr__(self, name, getattr(self, name) and str(getattr(self, name)))
+
+    def default_priors(self, observation: Observation) -> Priors:
+        """Uniform over the paper's ranges."""
+        return {name: Uniform(*limits) for name, limits in field.RANGES.items()}
+
+    def prepare(self, observation: Observation, given: Priors, exact: bool) -> Observation:
+        """Find the lens, and crop, pad or resample."""
+        for name in given.keys() - field.RANGES.keys():
+            raise InputError(f"{name} takes no prior. Give one for log_variance or beta")
+        return lens_stamp(observation, self.resolution)
+
+    def derive(self, draws: Values, observation: Observation) -> Values:
+        """The spectrum in other terms."""
+        return spectrum_columns(draws, self.power_scale)
+
+    def review(self, estimate: Estimate, observation: Observation) -> Estimate:
+        """Record the conventions, without which the numbers cannot be compared with others."""
+        return replace(estimate, meta={**estimate.meta, "conventions": CONVENTIONS})
+
+    def simulate(self, rng: np.random.Generator, count: int) -> Iterator[tuple[Observation, Values]]:
+        """Mocks as untidy as real lenses."""
+        for mock in simulate(rng, count, self.sources, self.psfs, self.resolution):
+            observation = Observation(mock.image.astype(float), mock.error.astype(float), mock.mask, PSF(mock.psf), self.resolution)
+            yield observation, {name: mock.truth[name] for name in (*field.RANGES, "einstein_radius")}
+
+    def recipes(self) -> Mapping[str, type[Recipe]]:
+        """Ours, and the paper's."""
+        return {"default": PolarRecipe, "fagin2024": FaginRecipe}
