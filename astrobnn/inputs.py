@@ -136,7 +136,7 @@ def observe(image: Any, keywords: Keywords, band: str = "") -> Observation:
         image = NDData(image.data, meta=image.header)
     container = image if isinstance(image, NDData) else None
     data, mask, unit = _pixels(image)
-    meta = container.meta if container else {}
+    meta = headers.cards(container.meta if container else {})
     wcs = headers.celestial(container.wcs if container else None, meta)
     scale, square = headers.pixel_scale(wcs, meta)
     scale = keywords.pixel_scale or scale
@@ -226,7 +226,7 @@ def _stated_error(image: NDData | None, unit: Any) -> np.ndarray | None:
     if np.ndim(stated.array) and stated.array.shape != image.data.shape:
         raise InputError(f"the uncertainty has shape {stated.array.shape}, and the image {image.data.shape}. They must match")
     with np.errstate(all="ignore"):
-        sigma = np.ma.filled(np.ma.asarray(stated.array, float), np.nan) ** power * np.ones(image.data.shape)
+        sigma = np.ma.filled(stated.array.astype(float), np.nan) ** power * np.ones(image.data.shape)
     if stated.unit is None or image.unit is None or stated.unit is image.unit or stated.unit == image.unit ** (1 / power):
         return sigma
     return sigma * (stated.unit**power).to(image.unit)

@@ -37,6 +37,8 @@ class Observation:
     gain: float | None = None
     #: If false, the likelihood measures the noise's level and correlations from the residual.
     white: bool = True
+    #: Whether other sources were found. Fainter ones then count as noise, measurable or not.
+    crowded: bool = False
 
     #: The target's rough (x, y), if it is known. Otherwise it is looked for near the centre.
     position: tuple[float, float] | None = None

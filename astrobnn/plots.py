@@ -147,6 +147,8 @@ def fit_panels(posterior: Posterior, axes: Any = None) -> Figure:
             views.append(("Model", model, np.zeros_like(mask), norm, "gray_r", unit))
             views.append(("Residual", (data - model) / sigma * ~mask, mask, Normalize(-4, 4), "RdBu_r", "sigma"))
         for ax, (title, *view, scale) in zip(row, views, strict=True):
-            ax.figure.colorbar(show_image(ax, *view), ax=ax, label=plain(scale), shrink=0.85)
+            shown = show_image(ax, *view)
+            ticks = [float(f"{tick:.2g}") for tick in shown.norm.inverse(np.linspace(0.1, 0.9, 5))]
+            ax.figure.colorbar(shown, ax=ax, label=plain(scale), shrink=0.85, ticks=ticks, format="%g")
             ax.set(title=plain(title + suffix.replace("_", ", ", 1)), xlabel="x [pix]", ylabel="y [pix]")
     return grid[0, 0].figure

@@ -21,6 +21,13 @@ MAX_SIDE = 2048
 WIDEST = 12, 2.5
 
 
+def gaussian_powers(offsets: np.ndarray, width2: float, count: int) -> np.ndarray:
+    """Rows of a Gaussian window times the first `count` powers of the offset, from the zeroth."""
+    rows = np.empty((count, len(offsets)))
+    rows[0], rows[1:] = np.exp(np.maximum(offsets * offsets * (-0.5 / width2), -32)), offsets
+    return np.multiply.accumulate(rows)
+
+
 @dataclass(frozen=True, eq=False)
 class PSF:
     """The image of a point source, which includes the response of a pixel.
@@ -47,13 +54,14 @@ class PSF:
         rows, columns = (np.arange(side, dtype=float) for side in image.shape)
         y, x = map(float, np.unravel_index(image.argmax(), image.shape))
         width2 = max(np.count_nonzero(image > image.max() / 2) / (2 * np.pi * math.log(2)), 0.7)
-        for _ in range(8):
-            dy, dx = (np.vander(d, 3, True) for d in (rows - y, columns - x))
-            dy, dx = (d * np.exp(-d[:, 2:] / (2 * width2)) for d in (dy, dx))
-            m = dy.T @ image @ dx
+        for _ in range(12):
+            m = gaussian_powers(rows - y, width2, 3) @ image @ gaussian_powers(columns - x, width2, 3).T
             m /= m[0, 0]
-            # The window halves an offset, for a Gaussian of its own width.
-            x, y = x + 1.7 * m[0, 1], y + 1.7 * m[1, 0]
+            if math.hypot(m[0, 1], m[1, 0]) < 2e-4:
+                break
+            # Newton's step. The window shrinks an offset by the share of its width that is seen.
+            x += m[0, 1] / max(1 - m[0, 2] / width2, 0.3)
+            y += m[1, 0] / max(1 - m[2, 0] / width2, 0.3)
         seen = np.array([[m[0, 2], m[1, 1]], [m[1, 1], m[2, 0]]])
         return x, y, seen @ np.linalg.inv(np.eye(2) - seen / width2)
 
@@ -63,7 +71,7 @@ class PSF:
         pixel = 0 if self.integrated else (1 - self.oversampling**-2) / 12
         return self._moments[2] / self.oversampling**2 + pixel * np.eye(2)
 
-    @property
+    @cached_property
     def fwhm(self) -> float:
         """That Gaussian's full width at half maximum, in pixels, and at least one."""
         return max(FWHM_PER_SIGMA * math.sqrt(max(np.trace(self.covariance), 0) / 2), 1.0)
@@ -135,10 +143,11 @@ def as_psf(psf: Any, oversampling: int = 1, pixel_scale: float | None = None) ->
 
 def _checked(array: Any) -> np.ndarray:
     try:
-        samples = np.ma.filled(np.ma.asarray(getattr(array, "value", array), float), 0.0)
+        samples = np.array(np.ma.filled(getattr(array, "value", array), 0), float)
     except (TypeError, ValueError) as error:
         raise InputError(f"the PSF is a {type(array).__name__}. Give an image or a FWHM") from error
-    samples = np.nan_to_num(samples.squeeze() if samples.ndim > 2 else samples, posinf=0, neginf=0)
+    samples = samples.squeeze() if samples.ndim > 2 else samples
+    samples[~np.isfinite(samples)] = 0
     if samples.ndim != 2 or not 0 < max(samples.shape) <= MAX_SIDE:
         raise InputError(f"the PSF has shape {samples.shape}. Give one image, {MAX_SIDE}² at most")
     if samples.sum() <= 0.01 * np.abs(samples).sum():

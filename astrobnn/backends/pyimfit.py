@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy import ndimage
 
 from astrobnn import flags
 from astrobnn.errors import InputError
@@ -126,6 +127,9 @@ def _fitter(
     centre = {key: functions[0]["parameters"].pop(key) for key in ("X0", "Y0")}
     description = pyimfit.ModelDescription.dict_to_ModelDescription({"function_sets": [centre | {"function_list": functions}]})
     psf = band.psf and band.psf.kernel(min(max(band.psf.radius - 1, 1), max(band.data.shape)))
+    if psf is not None and all(f["name"] != "PointSource" for f in functions):
+        # Imfit integrates its model over pixels, which the image of a star already includes.
+        psf = ndimage.convolve(psf, np.outer(*2 * [np.array([-1, 26, -1]) / 24]), mode="constant")
     fitter = pyimfit.Imfit(description, psf=psf)
     noise: Values = {"use_poisson_mlr": True} if band.gain else {"error": band.sigma / unit, "error_type": "sigma"}
     fitter.loadData(band.data / unit, mask=band.mask.astype(float), **noise)

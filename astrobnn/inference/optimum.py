@@ -102,7 +102,7 @@ class Optimum:
                 if name in free
             ]
             absorbed += list(rows[1:] - rows[0]) if binned.band.informs_shape else []
-            noises.append(measure_noise(rows[0], np.array(absorbed), binned.weight, binned.edges))
+            noises.append(measure_noise(rows[0], np.array(absorbed), binned.weight, binned.edges, binned.band.crowded))
         return noises
 
     def estimate(self, draws: Values) -> Estimate:

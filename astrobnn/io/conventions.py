@@ -31,6 +31,7 @@ RATE_ZEROPOINT_CARDS = "MAGZPT", "FPA.ZP"
 UNITS = {
     "electrons": "electron", "e-": "electron", "e": "electron", "counts": "count", "cts": "count",
     "adus": "adu", "dn": "adu", "dns": "adu", "nanomaggies": "nanomaggy", "nmgy": "nanomaggy", "sec": "s",
+    "s": "s", "second": "s", "jy": "Jy", "njy": "nJy", "ujy": "uJy", "pixel": "pix",
 }  # fmt: skip
 #: Mask planes, named by ``MP_*`` cards (HSC, Rubin), that do not make a pixel bad. In a deep
 #: coadd nearly every pixel was interpolated, clipped or at a chip's edge in some exposure.
@@ -69,7 +70,7 @@ SURVEYS = (
 )
 
 
-def survey(header: Mapping[str, Any]) -> Survey:
+def survey(header: Any) -> Survey:
     """The survey of a header with upper-case keys."""
     for known in SURVEYS:
         if any(str(header.get(card, "")).upper().startswith(starts) for card, starts in known.marks.items()):

@@ -20,31 +20,45 @@ AGREEMENT = 0.02
 _AB = 3631 * u.Jy
 
 
-def cards(meta: Mapping[Any, Any]) -> Any:
-    """A header, or any dict, with keys that are found in upper case."""
-    return meta if hasattr(meta, "cards") else {str(key).upper(): value for key, value in meta.items()}
+class Cards:
+    """A header, or any dict, with keys in upper case. Asking for a missing one is quick."""
+
+    def __init__(self, meta: Mapping[Any, Any]) -> None:
+        self.meta, self._keys = meta, {str(key).upper(): key for key in meta}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._keys
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """A card's value."""
+        return self.meta[self._keys[name]] if name in self._keys else default
+
+
+def cards(meta: Any) -> Cards:
+    """`Cards`, made only once."""
+    return meta if isinstance(meta, Cards) else Cards(meta)
 
 
 def number(header: Any, *names: str) -> float | None:
     """The first of these cards that holds a finite number."""
     for name in names:
-        if name in header:
+        if (stated := header.get(name)) is not None:
             try:
-                if math.isfinite(value := float(getattr(header[name], "value", header[name]))):
+                if math.isfinite(value := float(getattr(stated, "value", stated))):
                     return value
             except (TypeError, ValueError):
                 continue
     return None
 
 
-def band(meta: Mapping[Any, Any]) -> str:
+def band(meta: Any) -> str:
     """The band's short name: ``r`` for ``r DECam SDSS c0002`` or for ``r.00000``."""
     header = cards(meta)
-    text = next((str(header[card]) for card in conventions.BAND_CARDS if card in header), "")
+    text = next((str(header.get(card)) for card in conventions.BAND_CARDS if card in header), "")
     return re.split(r"[ .]", text.strip())[0]
 
 
-def celestial(wcs: Any, meta: Mapping[Any, Any], hdus: Any = None) -> Any:
+def celestial(wcs: Any, meta: Any, hdus: Any = None) -> Any:
     """The celestial WCS of an image, or else of its header, or None."""
     if wcs is None and "CTYPE1" in (header := cards(meta)):
         from astropy.wcs import WCS, FITSFixedWarning
@@ -52,7 +66,7 @@ def celestial(wcs: Any, meta: Mapping[Any, Any], hdus: Any = None) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FITSFixedWarning)  # dates and the like, mended
             try:
-                wcs = WCS(header, hdus)
+                wcs = WCS(header.meta, hdus)
             except (ValueError, KeyError, MemoryError) as error:
                 raise InputError(f"the header's WCS cannot be read: {error}. Mend or delete its cards") from error
     if not getattr(wcs, "has_celestial", False):
@@ -60,7 +74,7 @@ def celestial(wcs: Any, meta: Mapping[Any, Any], hdus: Any = None) -> Any:
     return wcs if wcs.naxis == 2 else wcs.celestial
 
 
-def pixel_scale(wcs: Any, meta: Mapping[Any, Any]) -> tuple[float | None, bool]:
+def pixel_scale(wcs: Any, meta: Any) -> tuple[float | None, bool]:
     """Arcseconds per pixel, and whether the pixels are square."""
     if wcs is not None:
         long, short = 3600 * np.linalg.svd(wcs.pixel_scale_matrix, compute_uv=False)
@@ -71,12 +85,12 @@ def pixel_scale(wcs: Any, meta: Mapping[Any, Any]) -> tuple[float | None, bool]:
     if isinstance(header.get(card), u.Quantity):
         from astrobnn.psf import arcsec
 
-        return arcsec(header[card], card), True
+        return arcsec(header.get(card), card), True
     scale = number(header, card)
     return (scale if scale and scale > 0 else None), True
 
 
-def unit(meta: Mapping[Any, Any]) -> u.UnitBase:
+def unit(meta: Any) -> u.UnitBase:
     """The unit in ``BUNIT``, or none if that cannot be parsed."""
     return _parse_unit(str(cards(meta).get("BUNIT") or "").strip())
 
@@ -103,7 +117,7 @@ def _unit_zeropoint(image_unit: u.UnitBase) -> tuple[float, bool] | None:
     return None
 
 
-def zeropoint(meta: Mapping[Any, Any], image_unit: u.UnitBase, scale: float | None) -> float | None:
+def zeropoint(meta: Any, image_unit: u.UnitBase, scale: float | None) -> float | None:
     """The AB magnitude of a flux of one, from every card and unit that gives it."""
     header, found = cards(meta), {}
     if physical := _unit_zeropoint(image_unit):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from astrobnn.observation import Observation
+from astrobnn.psf import gaussian_powers
 
 
 class Blob(NamedTuple):
@@ -28,12 +29,16 @@ class Blob(NamedTuple):
 def sky_level(observation: Observation) -> float:
     """The median of the outer half of the unmasked pixels."""
     step = 1 + max(observation.data.shape) // 128
-    rows, columns = np.nonzero(~observation.mask[::step, ::step])
-    if not rows.size:
-        step, (rows, columns) = 1, np.nonzero(~observation.mask)
-    distance = np.hypot(rows - rows.mean(), columns - columns.mean())
-    outer = distance >= 0.999 * distance.mean()
-    return float(np.median(observation.data[step * rows[outer], step * columns[outer]]))
+    step = 1 if observation.mask[::step, ::step].all() else step
+    valid = ~observation.mask[::step, ::step]
+    rows, columns = (np.arange(len(n)) - n @ np.arange(len(n)) / n.sum() for n in (valid.sum(1), valid.sum(0)))
+    distance = np.sqrt(rows[:, None] ** 2 + columns**2)[valid]
+    outer = np.sort(observation.data[::step, ::step][valid][distance >= 0.999 * distance.mean()])
+    return float(outer[len(outer) // 2] + outer[(len(outer) - 1) // 2]) / 2
+
+
+def _within(value: float, low: float, high: float) -> float:
+    return min(max(value, low), high)
 
 
 @lru_cache(maxsize=1024)
@@ -57,23 +62,18 @@ def locate(observation: Observation) -> Blob:
         snr = rows @ signal @ columns.T / np.sqrt(rows**2 @ weight @ columns.T**2 + 1e-3)
         # The logarithm keeps a bright neighbour from outbidding a faint target in the right place.
         score = np.arcsinh(snr / 3) - observation.distance2(xs, ys[:, None]) / (2 * (reach**2 + width**2))
-        i, j = np.unravel_index(score.argmax(), score.shape)
+        i, j = divmod(int(score.argmax()), len(xs))
         best, width = max(best, (score[i, j], xs[j], ys[i], width)), 2 * width
 
-    _, x, y, width = best
+    _, x, y, width = map(float, best)
     for _ in range(4):
-        dy, dx = (np.vander((np.arange(n) - c) / width, 5, True) for n, c in zip(signal.shape, (y, x), strict=True))
-        dy, dx = ((d * np.exp(-np.minimum(d[:, 2:3], 64) / 2)).astype("f4") for d in (dy, dx))
-        m, expected = dy.T @ signal @ dx, dy.T[:3] ** 2 @ weight @ dx[:, :3] ** 2
-        norm = float(expected[0, 0]) + 1e-3
+        dy, dx = (gaussian_powers((np.arange(n) - c) / width, 1, 5).astype("f4") for n, c in zip(signal.shape, (y, x), strict=True))
+        m, norm = dy @ signal @ dx.T, float(dy[0] ** 2 @ weight @ dx[0] ** 2) + 1e-3
         snr = float(m[0, 0]) / norm**0.5
-        m = m.astype(float) / (max(snr, 5) * norm**0.5)
-        blob = Blob(
-            float(x), float(y), float(width), max(snr, 3) / norm**0.5 * sigma, sky, snr,
-            sigma * (np.pi * width**2 / norm) ** 0.5,
-            m[0, 2] - m[2, 0], 2 * m[1, 1], m[0, 4] + 2 * m[2, 2] + m[4, 0],
-        )  # fmt: skip
-        x = np.clip(x + width * np.clip(1.5 * m[0, 1], -0.7, 0.7), 0, signal.shape[1] - 1)
-        y = np.clip(y + width * np.clip(1.5 * m[1, 0], -0.7, 0.7), 0, signal.shape[0] - 1)
-        width = np.clip(width * np.clip(m[0, 2] + m[2, 0], 0.6, 1.5) ** 0.8, 0.8, side / 3)
+        (_, mx, mxx, _, mx4), (my, mxy, *_), (myy, _, mxxyy, *_), _, (my4, *_) = (m / (max(snr, 5) * norm**0.5)).tolist()
+        peak, error = max(snr, 3) / norm**0.5 * sigma, sigma * (np.pi * width**2 / norm) ** 0.5
+        blob = Blob(x, y, width, peak, sky, snr, error, mxx - myy, 2 * mxy, mx4 + 2 * mxxyy + my4)
+        x = _within(x + width * _within(1.5 * mx, -0.7, 0.7), 0, signal.shape[1] - 1)
+        y = _within(y + width * _within(1.5 * my, -0.7, 0.7), 0, signal.shape[0] - 1)
+        width = _within(width * _within(mxx + myy, 0.6, 1.5) ** 0.8, 0.8, side / 3)
     return blob

@@ -15,12 +15,18 @@ from astrobnn.sky.locate import locate
 from astrobnn.sky.noise import fit_plane
 
 #: A source's peak, and the edge of its footprint, in sigmas of the smoothed image.
-SEED, EDGE = 4.0, 1.5
+SEED, EDGE = 3.2, 1.5
 #: On top of the target, they must also exceed these shares of its model. Real galaxies have arms
 #: and knots, which are not neighbours.
-SEED_CONTRAST, EDGE_CONTRAST = 0.3, 0.08
+SEED_CONTRAST, EDGE_CONTRAST = 0.12, 0.05
 #: A footprint grows by a pixel and by this share of its radius, for the wings beneath the noise.
-GROWTH = 0.3
+GROWTH = 0.15
+#: In filter widths: the target's centre, where no neighbour is looked for, and a faint source's reach.
+CORE, REACH = 0.8, 2.5
+#: The share of its significance that a compact source has above its surroundings. A star has 0.8.
+COMPACT = 0.5
+#: What is this significant, and brighter than the target, is masked even if it has no peak.
+BRIGHT = 6.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +62,11 @@ class Smoother:
         valid = ~self.band.mask
         height = significance - self._blur(significance * valid, 3 * self.width) / self._cover
         return (height > least) & (height == ndimage.maximum_filter(height, 3)) & valid, height
+
+    def disc(self, x: float, y: float, significance: float) -> np.ndarray:
+        """The pixels that a point source of this significance disturbs."""
+        rows, columns = np.ogrid[: self.band.mask.shape[0], : self.band.mask.shape[1]]
+        return np.hypot(columns - x, rows - y) < self.width * (1.2 + 0.5 * np.log(significance))
 
 
 def _scatter(significance: np.ndarray, quiet: np.ndarray) -> tuple[float, float]:
@@ -94,7 +105,7 @@ def first_mask(smooth: Smoother) -> tuple[np.ndarray, tuple[float, float]]:
         level, noise = _scatter(significance, quiet)
         quiet = ~band.mask & (significance <= level + 2 * noise)
     significance -= level
-    peaks, height = smooth.peaks(significance, SEED + 0.5)
+    peaks, height = smooth.peaks(significance, 4.5)
     segments = _segments(significance, 2.5, band.mask)
     mask = np.zeros(band.mask.shape, bool)
     if segments is not None and np.any(segments.data[peaks]):
@@ -127,10 +138,9 @@ def _interloper(smooth: Smoother, mask: np.ndarray, significance: np.ndarray, he
     """A disc over the target's brightest peak, if that is a compact source off its centre."""
     band = smooth.band
     row, column = np.unravel_index(height.argmax(), height.shape)
-    if height[row, column] < 0.4 * significance[row, column]:
+    if height[row, column] < COMPACT * significance[row, column]:
         return False
-    y, x = np.ogrid[: mask.shape[0], : mask.shape[1]]
-    disc = np.hypot(x - column, y - row) < smooth.width * (1.5 + 0.6 * np.log(height[row, column]))
+    disc = smooth.disc(column, row, height[row, column])
     if (band.mask | mask | disc).all():
         return False
     rest = locate(replace(band, mask=band.mask | mask | disc))
@@ -141,24 +151,39 @@ def _interloper(smooth: Smoother, mask: np.ndarray, significance: np.ndarray, he
 
 def residual_mask(
     smooth: Smoother, residual: np.ndarray, target: np.ndarray, centre: tuple[float, float], known: np.ndarray
-) -> np.ndarray:
+) -> tuple[np.ndarray, float]:
     """Mask the sources that a fit has left over. `target` is its model without the sky.
 
     `known` is the mask of that fit. The target's own centre is never taken for a neighbour.
+    Also returns the significance of the strongest source.
     """
     band = smooth.band
     significance, light = smooth(residual), np.maximum(smooth(target), 0)
     level, noise = _scatter(significance, ~(band.mask | known))
     significance -= level
     # Structure in the sky raises the noise of the smoothed image, and hardly that of a peak.
-    peaks, _ = smooth.peaks(significance, np.maximum(SEED * 0.85 * noise**0.5, SEED_CONTRAST * 0.5 * light))
-    peaks &= significance > np.maximum(EDGE * noise, SEED_CONTRAST * light)
-    peaks |= (significance > np.maximum(2 * SEED * noise, 2 * light)) & ~band.mask
+    peaks, height = smooth.peaks(significance, np.maximum(SEED * noise**0.5, SEED_CONTRAST * light))
     y, x = np.ogrid[: residual.shape[0], : residual.shape[1]]
-    core = np.hypot(x - centre[0], y - centre[1]) < 1.5 * smooth.width
-    if not np.any(peaks & ~core):
-        return np.zeros(residual.shape, bool)
-    labels = _segments(significance, np.maximum(EDGE * noise, EDGE_CONTRAST * light), band.mask).data
-    mask = _grown(labels, np.setdiff1d(labels[peaks & ~core], [0]))
-    # A neighbour's faint wings do not matter where the target is far brighter.
-    return mask & ~(core & (significance < SEED_CONTRAST * light)) & ((labels > 0) | (light < 20 * noise / EDGE_CONTRAST))
+    core = np.hypot(x - centre[0], y - centre[1]) < CORE * smooth.width
+    peaks &= (significance > np.maximum(2 * EDGE * noise, SEED_CONTRAST * light)) & ~core
+    bright = (significance > np.maximum(BRIGHT * noise, light)) & ~band.mask & ~core
+    # A faint source reaches a few filter widths. Beyond that, a footprint is the sky's structure,
+    # or the galaxy's own light where the fit is too faint, and masking it would feed on itself.
+    reach = np.zeros(residual.shape, bool)
+    for row, column in zip(*np.nonzero(peaks), strict=True):
+        # On the target, a broad bump is the fit's own error, and only a compact source is masked.
+        on_top = significance[row, column] < light[row, column]
+        if on_top and height[row, column] < COMPACT * significance[row, column]:
+            continue
+        radius = smooth.width * (REACH - on_top + np.log(height[row, column] / SEED) * (1 - on_top / 2))
+        top, left = (max(int(at - radius), 0) for at in (row, column))
+        box = slice(top, int(row + radius) + 2), slice(left, int(column + radius) + 2)
+        reach[box] |= np.hypot(y[box[0]] - row, x[:, box[1]] - column) <= radius
+    if not (reach.any() or bright.any()):
+        return reach, 0.0
+    if bright.any():
+        reach |= ndimage.distance_transform_edt(~bright) <= REACH * smooth.width
+    segments = _segments(significance, np.maximum(EDGE * noise, EDGE_CONTRAST * light), band.mask | ~reach)
+    mask = _grown(segments.data, np.setdiff1d(segments.data[peaks | bright], [0]))
+    mask &= ~(core & (significance < SEED_CONTRAST * light))
+    return mask, float(np.max(significance, where=mask, initial=0))

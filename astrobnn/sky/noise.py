@@ -22,7 +22,10 @@ SHORTEST = 1.5
 FALSE_ALARM = 0.01
 #: Degrees of freedom that each field is granted beforehand, once the sky has structure. A field
 #: that is too weak to be measured still disturbs a fit, so its strength must not fall to zero.
-GRANTED = 0.5
+GRANTED = 0.4
+#: The same for the two shortest fields. They also stand for faint sources on top of the target,
+#: which the fit absorbs, so that they are neither masked nor seen in the residual.
+GRANTED_SHORT = 2.0
 
 
 def pixel_scatter(image: np.ndarray, mask: np.ndarray) -> float:
@@ -35,9 +38,14 @@ def pixel_scatter(image: np.ndarray, mask: np.ndarray) -> float:
     squares = np.concatenate(curvatures) ** 2 / 6 if min(image.shape) > 6 else np.empty(0)
     if not squares.size:
         return 0.0
-    variance = np.mean(squares, where=squares <= 20 * np.median(squares)) or squares.mean()
+    squares.sort()
+
+    def mean_below(limit: float) -> float:
+        return squares[: squares.searchsorted(limit, "right")].mean()
+
+    variance = mean_below(20 * squares[len(squares) // 2]) or squares.mean()
     # Clipping a Gaussian at three sigma leaves 0.9733 of its variance.
-    return float(np.sqrt(np.mean(squares, where=squares <= 9 * variance) / 0.9733))
+    return float(np.sqrt(mean_below(9 * variance) / 0.9733))
 
 
 def fit_plane(image: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -98,12 +106,13 @@ def _axis_modes(edges: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def measure_noise(
-    residual: np.ndarray, absorbed: np.ndarray, weight: np.ndarray, edges: tuple[np.ndarray, np.ndarray]
+    residual: np.ndarray, absorbed: np.ndarray, weight: np.ndarray, edges: tuple[np.ndarray, np.ndarray], crowded: bool = False
 ) -> Noise:
     """Measure the noise from a residual over bins, divided by its stated error.
 
     `absorbed` has a row for each way in which the fit could move the model, likewise divided.
     `weight` is the bins' inverse variance, as (y, x), and `edges` are their edges in pixels.
+    Unless the sky is `crowded`, it is taken to be white until the residual shows otherwise.
     """
     side = max(edge[-1] for edge in edges)
     lengths = SHORTEST * 2.0 ** np.arange(max(int(np.log2(side / SHORTEST)), 1))
@@ -141,16 +150,17 @@ def measure_noise(
     products = fields.astype("f4") @ gram.astype("f4")
     expected, squares = np.einsum("sii->s", products), np.einsum("sij,sji->s", products, products)
     seen = fields @ z @ z
-    if special.chdtrc(expected**2 / squares, seen * expected / squares).min() > FALSE_ALARM:
+    if not crowded and special.chdtrc(expected**2 / squares, seen * expected / squares).min() > FALSE_ALARM:
         return Noise(float(level**0.5))
 
     strengths = np.maximum(seen - expected, 0.3 * np.sqrt(squares)) / squares / 2
     flat = fields.reshape(len(fields), -1)
+    granted = np.where(np.append(lengths, np.inf) < 3 * SHORTEST, GRANTED_SHORT, GRANTED)
     for _ in range(8):
         covariance = (strengths @ flat).reshape(eye.shape)
         solved = np.linalg.solve(eye + gram @ covariance, np.column_stack([z, gram]))
         found, available = fields @ solved[:, 0] @ solved[:, 0], flat @ solved[:, 1:].ravel()
-        ratio = (strengths * found + GRANTED) / (strengths * available + GRANTED / 4)
+        ratio = (strengths * found + granted) / (strengths * available + granted / 4)
         strengths *= ratio**0.8
         if np.abs(np.log(ratio)).max() < 0.15:
             break

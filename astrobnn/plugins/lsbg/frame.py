@@ -43,7 +43,7 @@ def frame_inputs(observation: Observation, blob: Blob) -> dict[str, np.ndarray]:
         np.sqrt(np.minimum(cover, 4)) - 1,
     ]
     (xx, xy), (_, yy) = np.zeros((2, 2)) if observation.psf is None else observation.psf.covariance
-    seeing = min((xx + yy) / 2 / blob.width**2, 1.5)
+    seeing = min(max(xx + yy, 0) / 2 / blob.width**2, 1.5)
     wings = 0.0 if observation.psf is None else np.sum(observation.psf.samples**2) * observation.psf.oversampling**2
     conditions = [
         np.arcsinh(blob.snr / 3) - 3,
@@ -51,11 +51,10 @@ def frame_inputs(observation: Observation, blob: Blob) -> dict[str, np.ndarray]:
         np.arcsinh(blob.peak / blob.sigma * max(blob.width / 32, 1)) - 1,
         3 * seeing - 1,
         np.sqrt(seeing) * 2 - 1,
-        3 * np.clip(wings * 2 * np.pi * (xx + yy), 0, 1.3) - 2,
-        np.clip(blob.kurtosis - 2, -2, 2),
-        np.clip(3 * np.hypot(blob.e1, blob.e2) - 1, -1, 3),
-        *np.clip([3 * blob.e1, 5 * (xx - yy) / blob.width**2], -4, 4),
-        *np.clip([3 * blob.e2, 10 * xy / blob.width**2], -4, 4),
+        3 * min(max(wings * 2 * np.pi * (xx + yy), 0), 1.3) - 2,
+        min(max(blob.kurtosis - 2, -2), 2),
+        min(3 * np.hypot(blob.e1, blob.e2) - 1, 3),
+        *np.clip([3 * blob.e1, 5 * (xx - yy) / blob.width**2, 3 * blob.e2, 10 * xy / blob.width**2], -4, 4),
     ]
     return {"image": np.stack(planes, -1).astype("f4"), "conditions": np.array(conditions, "f4")}
 
@@ -95,8 +94,11 @@ def symmetry(index: int) -> np.ndarray:
     return matrix[[swap, 1 - swap, *range(2, OUTPUTS)]]
 
 
+#: The last four conditions are components of ellipticity, and change their signs as those do.
+_SIGNS = np.array([np.diag(symmetry(index))[[2] * (CONDITIONS - 4) + [3, 3, 4, 4]] for index in range(8)], "f4")
+
+
 def turned(inputs: dict[str, Any], index: int) -> dict[str, np.ndarray]:
     """A batch of inputs under that symmetry."""
     image = inputs["image"][:, :: (-1) ** (index >> 1 & 1), :: (-1) ** (index & 1)]
-    signs = np.append(np.ones(CONDITIONS - 4), np.repeat(np.diag(symmetry(index))[3:5], 2))
-    return {"image": image.swapaxes(1, 2) if index >> 2 else image, "conditions": inputs["conditions"] * signs.astype("f4")}
+    return {"image": image.swapaxes(1, 2) if index >> 2 else image, "conditions": inputs["conditions"] * _SIGNS[index]}

@@ -21,6 +21,8 @@ from astrobnn.sky.noise import fit_plane, pixel_scatter
 ROUNDS = 3
 #: The gain in chi² that calls for a nucleus. By chance, 0.7% of galaxies reach it.
 NUCLEUS_CHI2 = 6.0
+#: A neighbour this significant shows that the sky is real, and so holds fainter ones too.
+CROWDED = 4.7
 #: Nodes for the model that neighbours are found against.
 NODES = 48
 
@@ -93,26 +95,58 @@ def _masked(task: Any, observation: Observation, given: Priors, asking: bool) ->
     observation = replace(observation, position=tuple(lead.to_first @ (x, y, 1)))
     pilot = _with_masks(observation, masks)
     priors, values = task.priors(observation, given), task.guess(pilot)
-    for _ in range(ROUNDS):
+    star = np.zeros(lead.data.shape, bool)
+    index = [band.band for band in bands].index(lead.band)
+    for attempt in range(ROUNDS):
         best = rough_optimum(task, pilot, priors, values)
         values = best.values
         gain, nucleated = _try_nucleus(task, best, given) if asking else (0.0, values)
+        if attempt == 0 and gain > 2 * NUCLEUS_CHI2 and (off := _off_centre(task, pilot, priors, nucleated, index, gain)):
+            (star, values), gain = off, 0.0
         # Left out of the model, a bright nucleus would leave a ring to be masked.
         drawn = nucleated if gain > 5 * NUCLEUS_CHI2 else values
-        found_by_band, slopes = [], []
+        found_by_band, slopes, crowded = [], [], False
         for smooth, mask, model in zip(smoothers, masks, model_images(task, drawn, observation, NODES), strict=True):
             band = smooth.band
             plane = fit_plane(band.data - model, band.weight * ~mask)
             centre = band.from_first(drawn["x_0"], drawn["y_0"])
             target = model - drawn["sky" + band.suffix]
-            found_by_band.append(residual_mask(smooth, band.data - model - plane, target, centre, mask))
+            found, strongest = residual_mask(smooth, band.data - model - plane, target, centre, mask)
+            found_by_band.append(found)
+            crowded |= strongest > CROWDED
             slopes.append(0 if band.white else plane - plane.mean())
+        found_by_band[index] = found_by_band[index] | star
         before, masks = masks, _shared(bands, found_by_band)
         if all(np.mean(old ^ new) < 0.01 for old, new in zip(before, masks, strict=True)):
             break
         pilot = _with_masks(observation, masks, slopes)
     observation = _with_masks(observation, masks)
+    observation = observation.with_bands([replace(band, crowded=crowded) for band in observation.bands])
     return replace(observation, start=values, position=(values["x_0"], values["y_0"])), gain
+
+
+def _off_centre(
+    task: Any, pilot: Observation, priors: Priors, nucleated: Values, index: int, gain: float
+) -> tuple[np.ndarray, Values] | None:
+    """If a seeming nucleus is a star beside the galaxy's centre: its mask, and the fit without it."""
+    bands = list(pilot.bands)
+    band, smooth = bands[index], Smoother(bands[index])
+    disc = smooth.disc(*band.from_first(nucleated["x_0"], nucleated["y_0"]), 2 * gain**0.5)
+    if np.count_nonzero(~(band.mask | disc)) < 100:
+        return None
+    outer = _with_masks(pilot, _shared(bands, [disc if b is band else np.zeros_like(b.mask) for b in bands]))
+    best = rough_optimum(task, outer, priors, {k: nucleated[k] for k in priors})
+    model = model_images(task, best.values, pilot, NODES)[index]
+    excess, light = smooth(band.data - model) * disc, smooth(model - best.values["sky" + band.suffix])
+    y, x = ndimage.center_of_mass(np.maximum(excess - 0.6 * excess.max(), 0) + 1e-9 * disc)
+    offset = band.to_first @ (x, y, 1) - (best.values["x_0"], best.values["y_0"])
+    free = best.problem.chart.free
+    error = np.sqrt(sum(best.covariance[i, i] for i, name in enumerate(free) if name in ("x_0", "y_0")))
+    # Real galaxies are lopsided too, by a share of their size and of their brightness.
+    near = max(0.5 * smooth.width, 3 * error, 0.08 * best.values["r_eff_pix"])
+    if np.hypot(*offset) < near or excess.max() < max(CROWDED, 0.25 * light.flat[excess.argmax()]):
+        return None
+    return smooth.disc(x, y, excess.max()), best.values
 
 
 def clearest(observation: Observation) -> Observation:
