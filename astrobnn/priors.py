@@ -198,7 +198,7 @@ def _read_prior(value: Any, parameter: Parameter) -> Prior:
     if isinstance(value, Prior):
         return value
     if hasattr(value, "log_prob"):
-        if ".jax." not in type(value).__module__ or value.event_shape + value.batch_shape:
+        if ".jax." not in type(value).__module__ or [*value.event_shape, *value.batch_shape]:
             raise InputError(
                 f"{label} must be a scalar distribution from tensorflow_probability.substrates.jax"
             )

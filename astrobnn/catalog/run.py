@@ -132,7 +132,7 @@ def _catalog(catalog: Any) -> tuple[Table, Path]:
     try:
         if isinstance(catalog, SkyCoord):
             catalog = {"ra": catalog.icrs.ra, "dec": catalog.icrs.dec}
-        return Table.from_pandas(catalog) if hasattr(catalog, "iloc") else Table(catalog, copy=False), Path.cwd()
+        return Table.from_pandas(catalog) if hasattr(catalog, "isna") else Table(catalog, copy=False), Path.cwd()
     except (TypeError, ValueError) as error:
         raise InputError(f"the catalogue is a {type(catalog).__name__}. Give a table, or its path") from error
 

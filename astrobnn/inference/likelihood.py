@@ -17,7 +17,7 @@ from astrobnn.inference.amplitudes import solve_amplitudes
 from astrobnn.inference.canvas import Canvas, split
 from astrobnn.inference.chart import Chart
 from astrobnn.observation import Observation
-from astrobnn.priors import Priors, Values, log_prior
+from astrobnn.priors import Priors, Uniform, Values, log_prior
 from astrobnn.sky.noise import Noise, fit_plane
 
 #: (nodes, bins, PSF terms) of the coarse canvas, from the quickest to the finest.
@@ -181,6 +181,10 @@ class Problem:
     ) -> Problem:
         """Set up the likelihood near `anchor`, which needs amplitudes only if `exact`."""
         shape_priors, own_priors = split(task, priors, observation)
+        if all(prior.fixed for prior in shape_priors.values()):
+            # Forced photometry. Samplers need a coordinate, so they get one that does nothing.
+            shape_priors["idle"] = Uniform(-1, 1)
+            priors = priors | shape_priors
         chart = task.chart(shape_priors, anchor)
         inside = chart.inside(anchor)
         shape = {name: inside[name] for name in shape_priors}

@@ -8,7 +8,7 @@ from typing import Any
 PLANES = {
     "other": "VAR_POISSON VAR_RNOISE VAR_FLAT CON CTX CONTEXT AREA SAMP TIME EXP EXPMAP NEXP SEG SEGMAP "
     "BKG BACKGROUND SKY MODEL RESIDUAL WCSDVARR D2IMARR",
-    "psf": "PSF",
+    "psf": "PSF PSFIMAGE",
     "inverse_variance": "INVVAR IVAR IVM INVERSE_VARIANCE",
     "variance": "VAR VARIANCE",
     "error": "ERR ERROR RMS SIGMA SIG UNCERT UNCERTAINTY NOISE STD STDDEV",
@@ -48,8 +48,9 @@ class Survey:
     name: str
     #: Any of these cards, starting with one of its values, marks the survey.
     marks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    #: The bits of a mask that make a pixel bad.
-    bad_bits: int = -1
+    #: The name of its own mask plane, and the bits there that make a pixel bad. In any other
+    #: mask, such as one that a user drew, every value but zero does.
+    mask: tuple[str, int] = ("", -1)
     #: The zero point, if no card or unit gives one.
     zeropoint: float | None = None
     #: What its "weight" files hold.
@@ -58,15 +59,14 @@ class Survey:
 
 SURVEYS = (
     # DO_NOT_USE alone: the other bits describe pixels that the pipeline has mended.
-    Survey("JWST", {"TELESCOP": ("JWST",)}, bad_bits=1),
+    Survey("JWST", {"TELESCOP": ("JWST",)}, ("DQ", 1)),
     # Stable hot (16) and warm (64) pixels are corrected by the dark.
-    Survey("HST", {"TELESCOP": ("HST",)}, bad_bits=~(16 | 64)),
+    Survey("HST", {"TELESCOP": ("HST",)}, ("DQ", ~(16 | 64))),
     # INVALID alone: other bits mark detected objects.
-    Survey("Euclid", {"TELESCOP": ("EUCLID",)}, bad_bits=1),
+    Survey("Euclid", {"TELESCOP": ("EUCLID",)}, ("FLAG", 1)),
     # Bits 2 to 7 are saturated, or bad in every exposure. The others outline stars and galaxies.
-    Survey("Legacy Surveys", {"SURVEY": ("DECALS", "LEGACYSURVEY", "BASS", "MZLS")}, 0b1111_1100, 22.5),
-    # SUSPECT and CONV.POOR are usable.
-    Survey("Pan-STARRS", {"PSCAMERA": ("GPC",), "FPA.TELESCOPE": ("PS1",)}, ~(0x80 | 0x4000), weight="variance"),
+    Survey("Legacy Surveys", {"SURVEY": ("DECALS", "LEGACYSURVEY", "BASS", "MZLS")}, ("MASKBITS", 0b1111_1100), 22.5),
+    Survey("Pan-STARRS", {"PSCAMERA": ("GPC",), "FPA.TELESCOPE": ("PS1",)}, weight="variance"),
 )
 
 

@@ -64,7 +64,9 @@ class Image:
             header = source.header if isinstance(source, Plane) else {}
             bits = {key[3:]: header[key] for key in header if key.startswith("MP_")}
             harmless = sum(1 << bit for name, bit in bits.items() if name in conventions.HARMLESS_PLANES)
-            found.append(~harmless if bits else conventions.survey(header).bad_bits)
+            name, bad = conventions.survey(header).mask
+            own = any(str(header.get(card, "")).upper().endswith(name) for card in conventions.NAME_CARDS)
+            found.append(~harmless if bits else bad if own else -1)
         return found
 
     def _mask(self, window: Window | None) -> np.ndarray | None:
@@ -184,8 +186,8 @@ def open_image(
         if source.shape != image.shape:
             label = f"HDU {source.label} of {source.path}" if isinstance(source, Plane) else "an array"
             raise InputError(f"{label} has shape {source.shape}, and the image {image.shape}. They must match")
-    unknown = [p.label for p in planes if p.kind is None and p.shape == image.shape and not any(p is s for s in used)]
-    if unknown and (image.kind or hdu is None):
+    unknown = [p.label for p in planes if p.kind is None and p.shape == image.shape and p.layer is None and not any(p is s for s in used)]
+    if unknown and (image.kind or (hdu is None and band is None)):
         message = f"{path}: HDU {', '.join(unknown)} was not used, as its name does not say what it holds"
         warnings.warn(f"{message}. Pass error=, weight= or mask= to use it", AstrobnnWarning, stacklevel=3)
 

@@ -103,7 +103,8 @@ def read_results(path: str | os.PathLike[str]) -> QTable:
         table.meta = record["meta"]
         for name, unit in record["units"].items():
             table[name].unit = u.Unit(unit, parse_strict="silent")
-        for name in {"flags", "message"} & set(table.colnames):
+    for name in table.colnames:  # an empty string is read as a missing one
+        if name.startswith(("flags", "message")) and table[name].dtype.kind == "U":
             table[name] = np.ma.filled(table[name], "")
     if table.meta.get("format", 0) > FORMAT:
         raise InputError(f"{path} has table format {table.meta['format']}. Upgrade astrobnn to read it")
@@ -192,4 +193,4 @@ def _typed(path: Path, names: list[str], rows: list[list[str]], separator: str) 
 
 
 #: A number that is not an identifier in disguise: no leading zeros, and no more digits than fit.
-_DECIMAL = re.compile(r"[-+]?((0|[1-9][0-9]{0,14})(\.[0-9]*(e[-+]?[0-9]+)?|e[-+][0-9]+)?|\.[0-9]+|nan)", re.I)
+_DECIMAL = re.compile(r"(-|\+(?=.*\.))?((0|[1-9][0-9]{0,14})(\.[0-9]*(e[-+]?[0-9]+)?|e[-+][0-9]+)?|\.[0-9]+|nan)", re.I)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from astrobnn.errors import InputError
+
 if TYPE_CHECKING:
     from astrobnn.estimator import Estimate
     from astrobnn.observation import Observation
@@ -32,6 +34,12 @@ class Recipe(ABC):
     learning_rate: float = 3e-3
     #: How often a simulated example is used, on average. Each use is augmented afresh.
     reuse: int = 1
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "batch", "reuse", "learning_rate"):
+            value = getattr(self, name)
+            if not isinstance(value, int | (float if name == "learning_rate" else int)) or value <= 0:
+                raise InputError(f"{name} is {value!r}. Give a number above zero")
 
     @abstractmethod
     def build(self, task: Any, seed: int) -> Any:

@@ -19,7 +19,7 @@ MODES = 13
 #: The shortest correlation length, in pixels.
 SHORTEST = 1.5
 #: The chance that white noise is taken for structured, in each of the tests.
-FALSE_ALARM = 0.01
+FALSE_ALARM = 0.004
 #: Degrees of freedom that each field is granted beforehand, once the sky has structure. A field
 #: that is too weak to be measured still disturbs a fit, so its strength must not fall to zero.
 GRANTED = 0.4
@@ -105,6 +105,31 @@ def _axis_modes(edges: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.
     return modes, modes.T @ sums @ modes, (np.array([used, line]) * widths) @ modes
 
 
+def _orthonormal(rows: np.ndarray) -> np.ndarray:
+    sizes = np.linalg.norm(rows, axis=1, keepdims=True)
+    return linalg.orth((rows / np.where(sizes > 0, sizes, 1)).T, 1e-4).T
+
+
+def _strengths(z: np.ndarray, gram: np.ndarray, fields: np.ndarray, lengths: np.ndarray, crowded: bool) -> np.ndarray:
+    """The variance of each field, from mode amplitudes `z` whose white covariance is `gram`."""
+    # A score test for each field, with Satterthwaite's chi² for its distribution.
+    products = fields.astype("f4") @ gram.astype("f4")
+    expected, squares = np.einsum("sii->s", products), np.einsum("sij,sji->s", products, products)
+    seen = fields @ z @ z
+    if not crowded and special.chdtrc(expected**2 / squares, seen * expected / squares).min() > FALSE_ALARM:
+        return np.zeros(len(fields))
+    strengths = np.maximum(seen - expected, 0.3 * np.sqrt(squares)) / squares / 2
+    granted = np.where(lengths < 3 * SHORTEST, GRANTED_SHORT, GRANTED)
+    for _ in range(10):
+        solved = np.linalg.solve(np.eye(len(z)) + gram @ np.tensordot(strengths, fields, 1), np.column_stack([z, gram]))
+        found, available = fields @ solved[:, 0] @ solved[:, 0], np.tensordot(fields, solved[:, 1:], 2)
+        ratio = (strengths * found + granted) / (strengths * available + granted / 4)
+        strengths *= ratio**0.8
+        if np.abs(np.log(ratio)).max() < 0.15:
+            break
+    return strengths
+
+
 def measure_noise(
     residual: np.ndarray, absorbed: np.ndarray, weight: np.ndarray, edges: tuple[np.ndarray, np.ndarray], crowded: bool = False
 ) -> Noise:
@@ -126,51 +151,39 @@ def measure_noise(
 
     pairs_y, pairs_x = ((m[:, :, None] * m[:, None]).reshape(len(m), -1) for m in (down, across))
     full = (pairs_y.T @ root**2 @ pairs_x).reshape(my, my, mx, mx).swapaxes(1, 2).reshape(my * mx, -1)
-    fitted = np.empty((0, residual.size))
-    if len(absorbed):
-        sizes = np.linalg.norm(absorbed, axis=1, keepdims=True)
-        fitted = linalg.orth((absorbed / np.where(sizes > 0, sizes, 1)).T, 1e-4).T
+    fitted = _orthonormal(absorbed.reshape(-1, residual.size))
     residual = residual - (fitted @ residual) @ fitted
+    # The slope is measured first, or the fields would take a share of it.
+    slopes = np.array([np.outer(plane_y[0], plane_x[1]), np.outer(plane_y[1], plane_x[0])])
+    tilts = (down @ slopes @ across.T * root).reshape(2, -1)
+    tilts -= tilts @ fitted.T @ fitted
+    tilt = np.linalg.lstsq(tilts.T, residual)[0]
+    sloping = np.sum((tilt @ tilts) ** 2)
+    residual, fitted = residual - tilt @ tilts, np.vstack([fitted, _orthonormal(tilts)])
     lost, z, eye = project(fitted), project(residual)[0], np.eye(my * mx)
     gram = full - lost.T @ lost
 
     # What the modes cannot hold is white.
-    factor = linalg.cho_factor(gram + 1e-6 * eye, check_finite=False)
+    factor = linalg.cho_factor(full + 1e-6 * eye, check_finite=False)
     rank = np.sum(np.diag(factor[0]) ** 2 > 1e-4)
     freedom = np.count_nonzero(weight) - len(fitted) - rank
     level = (residual @ residual - z @ linalg.cho_solve(factor, z, check_finite=False)) / max(freedom, 1)
     if freedom < 20 or level <= 0:
         return Noise()
 
-    slopes = np.array([np.kron(plane_y[0], plane_x[1]), np.kron(plane_y[1], plane_x[0])])
     fields = (fields_y[:, :, None, :, None] * fields_x[:, None, :, None]).reshape(len(lengths), *eye.shape)
-    fields = np.concatenate([fields, [slopes.T @ slopes]])
-    z = z / level**0.5
-    # A score test for each field, with Satterthwaite's chi² for its distribution.
-    products = fields.astype("f4") @ gram.astype("f4")
-    expected, squares = np.einsum("sii->s", products), np.einsum("sij,sji->s", products, products)
-    seen = fields @ z @ z
-    if not crowded and special.chdtrc(expected**2 / squares, seen * expected / squares).min() > FALSE_ALARM:
+    strengths = _strengths(z / level**0.5, gram, fields, lengths, crowded)
+    if not strengths.any() and special.chdtrc(2, sloping / level) > FALSE_ALARM:
         return Noise(float(level**0.5))
 
-    strengths = np.maximum(seen - expected, 0.3 * np.sqrt(squares)) / squares / 2
-    flat = fields.reshape(len(fields), -1)
-    granted = np.where(np.append(lengths, np.inf) < 3 * SHORTEST, GRANTED_SHORT, GRANTED)
-    for _ in range(8):
-        covariance = (strengths @ flat).reshape(eye.shape)
-        solved = np.linalg.solve(eye + gram @ covariance, np.column_stack([z, gram]))
-        found, available = fields @ solved[:, 0] @ solved[:, 0], flat @ solved[:, 1:].ravel()
-        ratio = (strengths * found + granted) / (strengths * available + granted / 4)
-        strengths *= ratio**0.8
-        if np.abs(np.log(ratio)).max() < 0.15:
-            break
-
-    covariance = (strengths @ flat).reshape(eye.shape)
+    # A slope that is there at all is left nearly free.
+    covariance = np.tensordot(strengths, fields, 1)
+    covariance += (1 + 100 * (tilt @ tilt) / level) * slopes.reshape(2, -1).T @ slopes.reshape(2, -1)
     half = np.linalg.cholesky(covariance + 1e-10 * covariance.max() * eye)
     power, axes = np.linalg.eigh(half.T @ full @ half)
     strong = power > 0.03
     mixes = (half @ axes[:, strong] / np.sqrt(1 + power[strong])).T.reshape(-1, my, mx)
-    rms = np.sqrt(strengths * level / typical)
+    rms = np.sqrt(np.append(strengths * level, tilt @ tilt / 3) / typical)
     names = [f"{length:g} pix" for length in lengths] + ["slope"]
     correction = (down @ mixes @ across.T * root).reshape(len(mixes), root.size)
     return Noise(float(level**0.5), correction, dict(zip(names, rms.tolist(), strict=True)))

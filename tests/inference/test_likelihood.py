@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from mocks import PLAIN, TRUTH, galaxy, light
+from scipy import stats
+
+import astrobnn
+from astrobnn.inference.amplitudes import truncated_normal
+from astrobnn.inference.likelihood import bin_edges
+
+SHAPE = {name: value for name, value in TRUTH.items() if name != "flux"}
+
+
+def assert_matches_grid(draws, grid, log_density):
+    weights = np.exp(log_density - np.max(log_density))
+    mean = np.average(grid, weights=weights)
+    width = np.sqrt(np.average((grid - mean) ** 2, weights=weights))
+    assert draws.mean() == pytest.approx(mean, abs=0.25 * width)
+    assert draws.std() == pytest.approx(width, rel=0.12)
+
+
+@pytest.mark.parametrize("backend", ["bnn", "emcee"])
+def test_posterior_matches_a_grid_of_galsim_models(backend):
+    image = galaxy(flux=400)
+    image.mask = np.random.default_rng(1).random(image.shape) < 0.1
+    radii, fluxes = np.linspace(5, 10, 26), np.linspace(250, 600, 71)
+    shapes = np.array([light(r_eff_pix=r, flux=1)[~image.mask] for r in radii])
+    log_density = -0.5 * np.sum((image.data[~image.mask] - fluxes[:, None, None] * shapes) ** 2, -1)
+    log_density -= np.log(np.outer(fluxes, radii))
+    priors = {name: value for name, value in SHAPE.items() if name != "r_eff_pix"} | {"sky": 0}
+    draws = astrobnn.fit(image, backend=backend, priors=priors, **PLAIN).draws
+    radius, flux = np.meshgrid(radii, fluxes)
+    assert_matches_grid(draws["r_eff_pix"], radius, log_density)
+    assert_matches_grid(draws["flux"], flux, log_density)
+
+
+@pytest.mark.parametrize("gain", [1, 4])
+def test_poisson_likelihood_holds_at_a_photon_in_ten_pixels(gain):
+    shape = light(psf=None, flux=1).clip(0)
+    counts = np.random.default_rng(2).poisson(150 * shape + 0.1)
+    fluxes = np.linspace(80, 240, 161)
+    log_density = stats.poisson.logpmf(counts, fluxes[:, None, None] * shape + 0.1).sum((1, 2)) - np.log(fluxes)
+    draws = astrobnn.fit(counts / gain, gain=gain, priors=SHAPE | {"sky": 0.1 / gain}, **PLAIN).draws
+    assert_matches_grid(gain * draws["flux"], fluxes, log_density)
+
+
+@pytest.mark.parametrize(("low", "high"), [(-1, 2), (8, 9), (-40, -30), (0, np.inf)])
+def test_truncated_normal_matches_scipy_far_into_the_tails(low, high):
+    z, log_density = truncated_normal(np.full(2000, low, float), np.full(2000, high, float), np.random.default_rng(0))
+    assert stats.kstest(z, stats.truncnorm(low, high).cdf).pvalue > 1e-3
+    assert log_density - 0.5 * np.log(2 * np.pi) == pytest.approx(stats.truncnorm.logpdf(z, low, high))
+
+
+def test_bins_always_cover_every_pixel_once():
+    rng = np.random.default_rng(0)
+    for pixels in rng.integers(12, 2048, 300).tolist() + list(range(28, 70)):
+        edges = bin_edges(pixels, rng.uniform(-1, pixels), rng.uniform(2, 500), 32)
+        assert (len(edges), edges[0], edges[-1]) == (33, 0, pixels)
+        assert np.diff(edges).min() >= 0

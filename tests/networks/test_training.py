@@ -1,0 +1,69 @@
+import json
+import zipfile
+
+import numpy as np
+import pytest
+from toy import Level
+
+import astrobnn
+from astrobnn.networks import training
+
+
+class Stop(Exception):
+    pass
+
+
+def stop_at(step):
+    def progress(done, total, status):
+        if done >= step:
+            raise Stop
+
+    return progress
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    path, steps = tmp_path_factory.mktemp("model") / "level.zip", []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(training, "CHECKPOINT_SECONDS", 0)
+        with pytest.raises(Stop):
+            astrobnn.train(Level(), path, steps=200, progress=stop_at(104))
+    with pytest.raises(astrobnn.InputError, match="other settings"):
+        astrobnn.train(Level(), path, steps=200, seed=1)
+    astrobnn.train(Level(), path, steps=200, progress=lambda done, *_: steps.append(done))
+    return path, steps
+
+
+def test_training_resumes_from_its_checkpoint(model):
+    path, steps = model
+    assert steps[0] == 104
+    assert [file.name for file in path.parent.iterdir()] == ["level.zip"]
+
+
+def test_the_trained_network_approaches_the_closed_form(model):
+    table = astrobnn.calibrate(Level(), count=100, model=model[0]).table().loc["level"]
+    assert table["width"] == pytest.approx(2 / 12, rel=0.35)
+    assert table["cover_95"] > 0.85
+
+
+def test_an_image_unlike_the_training_set_is_flagged(model):
+    noise = np.random.default_rng(0).normal(size=(12, 12))
+    assert "outside_training" in astrobnn.fit(100 * noise, Level(), model=model[0]).flags
+
+
+def test_a_model_is_never_replaced_unasked(model):
+    with pytest.raises(astrobnn.InputError, match="exists"):
+        astrobnn.train(Level(), model[0])
+
+
+def test_wrong_models_are_refused(model, tmp_path):
+    image = np.random.default_rng(0).normal(size=(12, 12))
+    with pytest.raises(astrobnn.InputError, match="trained for the task 'Level'"):
+        astrobnn.fit(image, model=model[0])
+    with zipfile.ZipFile(model[0]) as old, zipfile.ZipFile(tmp_path / "new.zip", "w") as new:
+        new.writestr("card.json", json.dumps(json.loads(old.read("card.json")) | {"format": 2}))
+        new.writestr("model.weights.h5", old.read("model.weights.h5"))
+    with pytest.raises(astrobnn.InputError, match="Upgrade"):
+        astrobnn.fit(image, Level(), model=tmp_path / "new.zip")
+    with pytest.raises(astrobnn.InputError, match="not a model"):
+        astrobnn.fit(image, model=__file__)

@@ -1,0 +1,45 @@
+"""A task and a backend that use public names alone: the level of a flat image, which has a closed form."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from astrobnn import Estimate, Estimator, Focus, Observation, Parameter, Task, Uniform
+
+
+@dataclass(frozen=True)
+class Level(Task):
+    contract = 1
+    parameters = (Parameter("level", "image"), Parameter("double", "image"))
+
+    def default_priors(self, observation):
+        return {"level": Uniform(-10, 10)}
+
+    def derive(self, draws, observation):
+        return {"double": 2 * draws["level"]}
+
+    def simulate(self, rng, count):
+        for level in rng.uniform(-1, 1, count):
+            yield Observation(rng.normal(level, 1, (12, 12)), np.ones((12, 12)), np.zeros((12, 12), bool)), {"level": level}
+
+
+@dataclass(frozen=True)
+class RenderedLevel(Level):
+    def render(self, parameters, grid):
+        return {"level": 1.0}
+
+    def guess(self, observation):
+        return {}
+
+    def focus(self, parameters):
+        return Focus(6, 6, 6, 6, 6)
+
+
+@dataclass(frozen=True)
+class Mean(Estimator):
+    confidence: float = 1.0
+    contract = 1
+
+    def estimate(self, task, observation, priors, draws, rng):
+        mean = np.average(observation.data, weights=observation.weight)
+        return Estimate({"level": rng.normal(mean, observation.weight.sum() ** -0.5 / self.confidence, draws)})
