@@ -78,7 +78,8 @@ class Pyimfit(Estimator):
             drawn = binned.solve(task, {name: values[name] for name in shape}, others, rng)[0]
             found |= {name + binned.band.suffix: column for name, column in zip(others, drawn.T, strict=True)}
         estimate = best.estimate(found)
-        estimate = replace(estimate, arrays={**estimate.arrays, "model" + observation.suffix: model})
+        arrays = {k: v for k, v in estimate.arrays.items() if k != "sky_plane" + observation.suffix}
+        estimate = replace(estimate, arrays=arrays | {"model" + observation.suffix: model})
         doubts = [] if result.fitConverged and len(rounds) >= 0.9 * self.rounds else [flags.NOT_CONVERGED]
         return estimate.adding(doubts, [NOTE], ess=len(rounds), failed_rounds=self.rounds - len(rounds), sampler="bootstrap")
 

@@ -94,15 +94,16 @@ class BinnedBand:
                 weight = ~band.mask * 1.0
                 extras["counts"] = band.gain * rows @ (weight * band.data) @ columns.T
                 extras["exposure"] = band.gain * rows @ weight @ columns.T
-            if not band.white:
-                # A slope's mean over a bin must not depend on which of its pixels are masked.
-                slope = fit_plane(residual, weight)
-                residual, coarse = residual - slope, coarse + down @ slope @ across.T
+        if not band.white:
+            # A slope's mean over a bin must not depend on which of its pixels are masked.
+            slope = fit_plane(residual, weight)
+            residual, coarse = residual - slope, coarse + down @ slope @ across.T
         total = rows @ weight @ columns.T
         target = coarse + rows @ (weight * residual) @ columns.T / np.where(total > 0, total, 1)
         if band.gain and model is not None:
             total = extras["exposure"] ** 2 / np.maximum(extras["exposure"] * binned, 0.5)
-        return cls(band, canvas, edges, target, total, Noise(), model, **extras)
+        noise = Noise() if band.white or amplitudes else Noise.with_free_slope(total, edges)
+        return cls(band, canvas, edges, target, total, noise, model, **extras)
 
     @cached_property
     def _root(self) -> np.ndarray:

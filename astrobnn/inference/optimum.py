@@ -13,7 +13,7 @@ from astrobnn.inference.canvas import split
 from astrobnn.inference.likelihood import LEVELS, Problem
 from astrobnn.observation import Observation
 from astrobnn.priors import Priors, Values
-from astrobnn.sky.noise import Noise, measure_noise
+from astrobnn.sky.noise import Noise, fit_plane, measure_noise
 
 #: The finite-difference step. Single precision leaves its differences about three digits.
 STEP = 2e-3
@@ -111,6 +111,9 @@ class Optimum:
         arrays, chi2, pixels = {}, 0.0, 0
         for binned in self.problem.bands:
             band, model = binned.band, np.asarray(binned.model)
+            if binned.noise.correlated:
+                arrays["sky_plane" + band.suffix] = plane = fit_plane(band.data - model, band.weight)
+                model = model + plane
             arrays["model" + band.suffix] = model
             variance = np.maximum(model, 1e-10) / band.gain if band.gain else band.sigma**2
             stated = band.diagnostics.get("error_scale", 1.0)

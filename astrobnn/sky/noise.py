@@ -22,7 +22,7 @@ SHORTEST = 1.5
 FALSE_ALARM = 0.004
 #: Degrees of freedom that each field is granted beforehand, once the sky has structure. A field
 #: that is too weak to be measured still disturbs a fit, so its strength must not fall to zero.
-GRANTED = 0.4
+GRANTED = 0.25
 #: The same for the two shortest fields. They also stand for faint sources on top of the target,
 #: which the fit absorbs, so that they are neither masked nor seen in the residual.
 GRANTED_SHORT = 2.0
@@ -67,6 +67,13 @@ class Noise:
     correction: np.ndarray | None = None
     #: The rms of the sky's structure in image units, by correlation length, and of its slope.
     structure: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def with_free_slope(cls, weight: np.ndarray, edges: tuple[np.ndarray, np.ndarray]) -> Noise:
+        """White noise on a sky of any slope, for a fit that is too rough to measure more."""
+        y, x = ((edge[:-1] + edge[1:]) / edge[-1] for edge in edges)
+        terms = np.sqrt(weight) * np.array(np.broadcast_arrays(1, y[:, None], x))
+        return cls(correction=np.linalg.qr(terms.reshape(3, -1).T)[0].T[1:])
 
     @property
     def correlated(self) -> bool:

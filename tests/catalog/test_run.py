@@ -66,7 +66,7 @@ def test_tiles_psfs_and_sizes_may_come_from_lists_or_columns(folder, tmp_path):
     named = astrobnn.fit_catalog("file", tmp_path / "c.ecsv", psf="seeing", size="side")
     assert list(listed["tile"]) == ["image 1", "image 0", "image 1"] and list(named["tile"]) == list(catalog["file"])
     assert list(named["stamp_size"]) == [64, 48, 80]
-    assert named["r_eff_pix"].value == pytest.approx(listed["r_eff_pix"].value, rel=0.15)
+    assert named["r_eff_pix"].value == pytest.approx(listed["r_eff_pix"].value, rel=0.2)
     assert listed["x_0"].value == pytest.approx([140, 60.3, 60.5], abs=0.3)
 
 

@@ -60,7 +60,7 @@ def _basis() -> np.ndarray:
 class PolarRecipe(Recipe):
     """Three Flipout heads on one trunk, trained with the log score."""
 
-    steps: int = 10000
+    steps: int = 8600
     batch: int = 64
     learning_rate: float = 3e-3
     reuse: int = 4
@@ -88,7 +88,6 @@ class PolarRecipe(Recipe):
             rows.append(
                 features(mock.image, mock.error, mock.mask, mock.psf, x, y, task.resolution)
                 | {"truth": np.array([p[name] for name in RANGES], np.float32)}
-                | {"basis": polynomials(p["log_variance"], p["beta"])[0]}
                 | {"radius": np.float32(np.log(p["einstein_radius"] / 1.5))}
                 | {"kind": np.array([p["arcs"] > 0, p["real"]], np.float32)}
                 | {"smooth": np.array(smooth, np.float32)}
@@ -106,10 +105,13 @@ class PolarRecipe(Recipe):
         import jax.numpy as jnp
 
         members, extras = outputs[:, :-EXTRAS].reshape(-1, 3, len(_used)), outputs[:, -EXTRAS:]
-        grid = [axis.ravel() for axis in cell_centres(20)]
-        logits = members @ polynomials(*grid).T
-        surprise = jax.nn.logsumexp(logits, -1) - jnp.log(len(grid[0]))
-        surprise -= jnp.einsum("bmk,bk->bm", members, batch["basis"])
+        # The truth is scored at the centre of its cell, where the density is also normalised.
+        # Anywhere else, a polynomial could win by rising between the centres.
+        grid, (low, high) = [axis.ravel() for axis in cell_centres()], np.transpose(list(RANGES.values()))
+        row, column = jnp.clip((batch["truth"] - low) / (high - low) * CELLS, 0, CELLS - 1).astype(int).T
+        logits = members @ _basis().astype("f4")
+        surprise = jax.nn.logsumexp(logits, -1) - jnp.log(CELLS**2)
+        surprise -= jnp.take_along_axis(logits, (row * CELLS + column)[:, None, None], -1)[..., 0]
         arcs, real = batch["kind"].T
         share = jnp.stack([1 - real, real, jnp.ones_like(real)], -1) / 2
         log_error = extras[:, 1] - 2
@@ -119,7 +121,7 @@ class PolarRecipe(Recipe):
         smooth = jnp.sum((extras[:, 4:] - batch["smooth"]) ** 2, -1) / 2
         helpers = 0.15 * radius + 0.15 * smooth + 0.3 * kinds[:, 1]
         mean = jax.nn.softmax(logits[:, 2]) @ np.transpose(grid)
-        squares = ((mean - batch["truth"]) / np.ptp(list(RANGES.values()), axis=1)) ** 2
+        squares = ((mean - batch["truth"]) / (high - low)) ** 2
         return {
             "loss": jnp.sum(share * surprise, -1) + arcs * helpers + 0.5 * kinds[:, 0],
             "log_score": -surprise[:, 2],

@@ -72,13 +72,12 @@ def _shared(bands: list[Observation], masks: list[np.ndarray]) -> list[np.ndarra
     return result
 
 
-def _with_masks(observation: Observation, masks: list[np.ndarray], slopes: list[Any] | None = None) -> Observation:
+def _with_masks(observation: Observation, masks: list[np.ndarray]) -> Observation:
     bands = []
-    for index, (band, mask) in enumerate(zip(observation.bands, masks, strict=True)):
+    for band, mask in zip(observation.bands, masks, strict=True):
         if np.count_nonzero(~(band.mask | mask)) < 50:
             raise InputError("neighbours cover the whole stamp. Use a larger one, or mask_neighbors=False")
-        data = band.data if slopes is None or band.gain else band.data - slopes[index]
-        bands.append(replace(band, data=data, mask=band.mask | mask))
+        bands.append(replace(band, mask=band.mask | mask))
     return observation.with_bands(bands)
 
 
@@ -105,7 +104,7 @@ def _masked(task: Any, observation: Observation, given: Priors, asking: bool) ->
             (star, values), gain = off, 0.0
         # Left out of the model, a bright nucleus would leave a ring to be masked.
         drawn = nucleated if gain > 5 * NUCLEUS_CHI2 else values
-        found_by_band, slopes, crowded = [], [], False
+        found_by_band, crowded = [], False
         for smooth, mask, model in zip(smoothers, masks, model_images(task, drawn, observation, NODES), strict=True):
             band = smooth.band
             plane = fit_plane(band.data - model, band.weight * ~mask)
@@ -114,12 +113,11 @@ def _masked(task: Any, observation: Observation, given: Priors, asking: bool) ->
             found, strongest = residual_mask(smooth, band.data - model - plane, target, centre, mask)
             found_by_band.append(found)
             crowded |= strongest > CROWDED
-            slopes.append(0 if band.white else plane - plane.mean())
         found_by_band[index] = found_by_band[index] | star
         before, masks = masks, _shared(bands, found_by_band)
         if all(np.mean(old ^ new) < 0.01 for old, new in zip(before, masks, strict=True)):
             break
-        pilot = _with_masks(observation, masks, slopes)
+        pilot = _with_masks(observation, masks)
     observation = _with_masks(observation, masks)
     observation = observation.with_bands([replace(band, crowded=crowded) for band in observation.bands])
     return replace(observation, start=values, position=(values["x_0"], values["y_0"])), gain
@@ -144,7 +142,7 @@ def _off_centre(
     error = np.sqrt(sum(best.covariance[i, i] for i, name in enumerate(free) if name in ("x_0", "y_0")))
     # Real galaxies are lopsided too, by a share of their size and of their brightness.
     near = max(0.5 * smooth.width, 3 * error, 0.08 * best.values["r_eff_pix"])
-    if np.hypot(*offset) < near or excess.max() < max(CROWDED, 0.25 * light.flat[excess.argmax()]):
+    if not near < np.hypot(*offset) < 3 * smooth.width or excess.max() < max(CROWDED, 0.25 * light.flat[excess.argmax()]):
         return None
     return smooth.disc(x, y, excess.max()), best.values
 

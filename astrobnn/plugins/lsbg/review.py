@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from astrobnn.estimator import Estimate
@@ -71,7 +73,7 @@ def review(estimate: Estimate, observation: Observation) -> Estimate:
             power += estimate.diagnostics.get("snr", DETECTED) ** 2
             continue
         scale = estimate.diagnostics.get("noise_scale" + band.suffix, 1) / band.diagnostics.get("error_scale", 1)
-        own = _residual_report(band, model, scale)
+        own = _residual_report(band, model, estimate.arrays.get("sky_plane" + band.suffix, 0), scale)
         found |= {name + band.suffix: value for name, value in own.items()}
         power += own["snr"] ** 2 * band.informs_shape
         doubts += [MOSTLY_MASKED] if own["masked_light"] > 0.5 and own["snr"] > 3 else []
@@ -86,9 +88,9 @@ def review(estimate: Estimate, observation: Observation) -> Estimate:
     return estimate.adding(doubts, notes, **found)
 
 
-def _residual_report(band: Observation, model: np.ndarray, noise_scale: float) -> dict[str, float]:
+def _residual_report(band: Observation, model: np.ndarray, plane: Any, noise_scale: float) -> dict[str, float]:
     """The galaxy's significance, the share of it that is masked, and the share left unexplained."""
-    light = model - model.min()
+    light = model - plane - np.min(model - plane)
     level = np.sum(band.weight * light) / band.weight.sum()
     snr = np.sqrt(np.sum(band.weight * (light - level) ** 2)) / noise_scale
 

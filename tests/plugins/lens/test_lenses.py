@@ -109,3 +109,15 @@ def test_slacs_einstein_radii_match_the_published_models():
     found = astrobnn.summarize(astrobnn.fit_many([DATA / "slacs" / f"{name}.fits" for name in models["name"]], "lens"))
     assert np.sum(np.abs(found["einstein_radius"].value / models["theta_E"] - 1) < 0.1) >= 20
     assert np.sum(found["flags"] != "") <= 4
+
+
+def test_the_training_score_is_proper():
+    # Averaged over truths from the prior, no density can score better than the prior itself.
+    from astrobnn.plugins.lens.recipe import EXTRAS, PolarRecipe
+
+    truths = np.column_stack([axis.ravel() for axis in cell_centres(25)])
+    batch = {"truth": truths, "radius": np.zeros(625), "kind": np.ones((625, 2)), "smooth": np.zeros((625, 5))}
+    edges = np.zeros(3 * 35 + EXTRAS)
+    edges[[75, 101]] = 3  # the sixth Legendre polynomials, which rise at the edges
+    found = PolarRecipe().loss(np.tile(edges, (625, 1)), batch)["log_score"]
+    assert np.mean(np.exp(found)) <= 1.001 and np.mean(found) < 0

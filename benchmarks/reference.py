@@ -1,0 +1,102 @@
+"""The independent mocks and the real images that the benchmarks score on, and where results go.
+
+They are in a folder ``shared`` beside the checkout, or wherever ``ASTROBNN_SHARED`` points.
+"""
+
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from astropy.nddata import CCDData, StdDevUncertainty, VarianceUncertainty
+
+import astrobnn
+
+matplotlib.use("agg")
+
+HERE = Path(__file__).resolve().parent
+SHARED = Path(os.environ.get("ASTROBNN_SHARED", HERE.parents[1] / "shared"))
+DATA, CACHE, IMAGES = SHARED / "data", HERE / "cache", HERE.parent / "docs" / "images"
+GALAXIES = DATA / "galaxies"
+#: Development used the seeds below 100.
+SEED = int(os.environ.get("ASTROBNN_SEED", 2027))
+MAIN = "r_eff", "n", "ellip", "mag"
+PLAIN = {"mask_neighbors": False, "noise": "white", "nucleus": False}
+
+
+def _module(name):
+    spec = importlib.util.spec_from_file_location(name, SHARED / "reference" / f"{name}.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+galaxy_mocks, lens_mocks = _module("galaxy_mocks"), _module("lens_mocks")
+PAPER = {
+    "gain": 1,
+    "priors": {"x_0": 31, "y_0": 31, "sky": galaxy_mocks.PAPER_SKY}
+    | {"r_eff": (2.5, 6), "n": (0.5, 1.5), "ellip": (0.05, 0.7), "mu_eff": (24.3, 25.5)},
+}
+
+
+def as_ccd(image, error, psf, scale=galaxy_mocks.SCALE):
+    uncertainty = None if error is None else StdDevUncertainty(error)
+    return CCDData(image, unit="electron", uncertainty=uncertainty, psf=psf, meta={"PIXSCALE": scale, "MAGZERO": 30.0})
+
+
+def mocks(make, count, stream=0, scale=galaxy_mocks.SCALE):
+    """Images and truths from ``make(rng)``. The first of a longer list are those of a shorter."""
+    rng = np.random.default_rng([SEED, stream])
+    made = [make(rng) for _ in range(count)]
+    return [as_ccd(*mock[:3], scale) for mock in made], [mock[3] for mock in made]
+
+
+def survey(count, size=64):
+    return mocks(lambda rng: galaxy_mocks.survey(rng, size), count, size)
+
+
+def score(images, truths, **keywords):
+    return astrobnn.Calibration.of(zip(astrobnn.fit_many(images, **keywords), truths, strict=True))
+
+
+def coverages(result, names=MAIN):
+    return {name: "{:.1%} / {:.1%}".format(*result.coverage(name, [0.68, 0.95])) for name in names}
+
+
+def flagged(result):
+    return f"{np.mean([bool(flags) for flags in result.flags]):.1%}"
+
+
+def ic3478():
+    image = astrobnn.read(GALAXIES / "ic3478.fits", mask=GALAXIES / "ic3478_mask.fits", psf=GALAXIES / "ic3478_psf.fits")
+    image.uncertainty = VarianceUncertainty((image.data + 130.14) / 4.725 + (4.3 / 4.725) ** 2)
+    return image
+
+
+def interval(posterior, name, digits=2):
+    median, low, high = posterior.percentiles()[name]
+    return f"{median:.{digits}f} +{high - median:.{digits}f} −{median - low:.{digits}f}"
+
+
+def report(name, rows):
+    """Print a table, and write it where the manual includes it from."""
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    lines = [columns, ["---"] * len(columns), *([str(row.get(key, "")) for key in columns] for row in rows)]
+    text = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    (HERE / "results" / f"{name}.md").write_text(text, "utf-8")
+    print(f"\n{name}\n{text}", flush=True)
+
+
+def save(figure, name):
+    figure.savefig(IMAGES / f"{name}.png", dpi=75)
+    matplotlib.pyplot.close(figure)
+
+
+def main(*parts):
+    """Run the parts that the command line names, or all of them."""
+    CACHE.mkdir(exist_ok=True)
+    by_name = {part.__name__: part for part in parts}
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()
