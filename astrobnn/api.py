@@ -69,27 +69,43 @@ def fit(
         If anything that was passed cannot be used.
     """
     keywords = {"psf": psf, "psf_oversampling": psf_oversampling, "pixel_scale": pixel_scale}
-    keywords |= {"zeropoint": zeropoint, "gain": gain, "priors": priors, "draws": draws, "seed": seed}
+    keywords |= {
+        "zeropoint": zeropoint,
+        "gain": gain,
+        "priors": priors,
+        "draws": draws,
+        "seed": seed,
+    }
     job = Job.configure(task, backend, **keywords, **options)
     with job.running():
         return job.fit(job.prepare(job.observe(image)), 0)
 
 
-def fit_many(images: Iterable[Any], task: Any = "lsbg", backend: Any = "bnn", **keywords: Any) -> list[Posterior]:
+def fit_many(
+    images: Iterable[Any], task: Any = "lsbg", backend: Any = "bnn", **keywords: Any
+) -> list[Posterior]:
     """Fit many images, on every core, and return their posteriors in order.
 
     It takes the keywords of `fit`. An image that cannot be fitted gives a posterior with the flag
     ``"failed"`` and a message, and the others go on.
     """
-    if isinstance(images, str | os.PathLike | Mapping) or getattr(images, "ndim", 3) == 2 or not isinstance(images, Iterable):
+    if (
+        isinstance(images, str | os.PathLike | Mapping)
+        or getattr(images, "ndim", 3) == 2
+        or not isinstance(images, Iterable)
+    ):
         raise InputError("fit_many takes a list of images. For one image, call fit")
     job = Job.configure(task, backend, **keywords)
-    return list(in_order(job, ((partial(job.observe, image), row) for row, image in enumerate(images))))
+    return list(
+        in_order(job, ((partial(job.observe, image), row) for row, image in enumerate(images)))
+    )
 
 
 def threads_for(job: Job) -> int:
-    """Threads gain only while compiled code runs, and beyond a few they wait for the interpreter."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Threads gain only while compiled code runs, so a few are enough."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     return min(cores, 4) if job.backend.threadsafe and job.backend.exact else 1
 
 

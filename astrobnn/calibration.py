@@ -14,7 +14,8 @@ from astropy.table import QTable
 from astrobnn.api import in_order
 from astrobnn.errors import InputError
 from astrobnn.inputs import MAX_SIDE, MIN_SIDE
-from astrobnn.io.images import Image, open_image, window
+from astrobnn.io.images import open_image
+from astrobnn.io.stamps import Image, window
 from astrobnn.job import Job
 from astrobnn.observation import Observation
 from astrobnn.plots import label, panels
@@ -38,11 +39,13 @@ class Calibration:
 
     @classmethod
     def of(
-        cls, pairs: Iterable[tuple[Posterior, Mapping[str, float]]], parameters: Iterable[Parameter] = ()
+        cls,
+        pairs: Iterable[tuple[Posterior, Mapping[str, float]]],
+        parameters: Iterable[Parameter] = (),
     ) -> Calibration:
         """Compare posteriors with their truths. `parameters` gives the periods of angles."""
         periods = {parameter.name: parameter.period for parameter in parameters}
-        rows: list[dict[str, list[float]]] = []
+        rows: list[dict[str, list[Any]]] = []
         units, flags = {}, []
         for posterior, truth in pairs:
             row, percentiles = {}, posterior.percentiles()
@@ -56,17 +59,27 @@ class Calibration:
             rows.append(row)
             flags.append(posterior.flags)
         if not units:
-            raise InputError(f"no fit gave draws to compare with the truth. {posterior.message if rows else ''}")
-        return cls({name: np.array([row.get(name, [np.nan] * 6) for row in rows]) for name in units}, units, flags)
+            raise InputError(
+                f"no fit gave draws to compare with the truth. {posterior.message if rows else ''}"
+            )
+        return cls(
+            {name: np.array([row.get(name, [np.nan] * 6) for row in rows]) for name in units},
+            units,
+            flags,
+        )
 
     def coverage(self, name: str, level: Any) -> np.ndarray:
         """The share of fits whose central interval of each `level` holds the truth."""
-        return np.mean(np.abs(self.records[name][:, 1] - 0.5) <= np.asarray(level)[..., None] / 2, -1)
+        return np.mean(
+            np.abs(self.records[name][:, 1] - 0.5) <= np.asarray(level)[..., None] / 2, -1
+        )
 
     def errors(self, name: str) -> np.ndarray:
-        """Each median minus its truth, in the sigmas of the interval's side that faces the truth."""
+        """Each median minus its truth, in the sigmas of the side that faces the truth."""
         truth, _, _, median, low, high = self.records[name].T
-        return (median - truth) / np.maximum(np.where(truth > median, high - median, median - low), 1e-300)
+        return (median - truth) / np.maximum(
+            np.where(truth > median, high - median, median - low), 1e-300
+        )
 
     def table(self) -> QTable:
         """A row for each parameter. Biases are medians, and R² is that of the posterior mean."""
@@ -85,28 +98,40 @@ class Calibration:
                 "width": np.median(high - low),
                 "unit": str(self.units[name]),
             })  # fmt: skip
-        table = QTable(rows, meta={"fits": len(self.flags), "flagged": float(np.mean([bool(f) for f in self.flags]))})
+        table = QTable(
+            rows,
+            meta={
+                "fits": len(self.flags),
+                "flagged": float(np.mean([bool(f) for f in self.flags])),
+            },
+        )
         for name in table.colnames[1:-1]:
             table[name].info.format = ".3g" if name in ("bias", "width") else ".3f"
         table.add_index("name")
         return table
 
     def plot(self, parameters: Iterable[str] | None = None, axes: Any = None) -> Figure:
-        """For each parameter: coverage with a 95% bootstrap band, ranks, and median against truth."""
+        """Coverage with a 95% bootstrap band, ranks, and the median against the truth."""
         names = list(parameters or self.records)
         grid, levels = panels(3, len(names), axes, (3.0, 2.7)), np.linspace(0, 1, 41)
         for (curve, ranks, scatter), name in zip(grid.T, names, strict=True):
             truth, rank, _, median, low, high = self.records[name].T
             covered, count = self.coverage(name, levels), len(rank)
             # Resampling the fits gives a binomial count at each level.
-            resampled = np.random.default_rng(0).binomial(count, covered, (1000, len(levels))) / count
+            resampled = (
+                np.random.default_rng(0).binomial(count, covered, (1000, len(levels))) / count
+            )
             curve.fill_between(levels, *np.percentile(resampled, [2.5, 97.5], 0), alpha=0.3, lw=0)
             curve.plot(levels, covered, levels, levels, "k:")
-            curve.set(title=label(name, self.units[name]), xlabel="Stated probability", ylabel="Coverage")
+            curve.set(
+                title=label(name, self.units[name]), xlabel="Stated probability", ylabel="Coverage"
+            )
             ranks.hist(rank[np.isfinite(rank)], 10, (0, 1))
             ranks.axhline(count / 10, color="k", linestyle=":")
             ranks.set(xlabel="Rank of the truth", ylabel="Fits")
-            scatter.errorbar(truth, median, [median - low, high - median], fmt=".", markersize=2, linewidth=0.3)
+            scatter.errorbar(
+                truth, median, [median - low, high - median], fmt=".", markersize=2, linewidth=0.3
+            )
             scatter.axline((np.nanmean(truth),) * 2, slope=1, color="k", linestyle=":")
             scatter.set(xlabel="True", ylabel="Median and 68% interval")
         return grid[0, 0].figure
@@ -141,14 +166,21 @@ def calibrate(
     """
     job = Job.configure(task, backend, **keywords)
     simulator: Any = job.task
-    if not isinstance(simulator, Simulates if image is None else Injects):
-        raise InputError(f"the task {job.meta['task']!r} cannot {'simulate' if image is None else 'inject objects into'} an image")
+    if not isinstance(job.task, Simulates if image is None else Injects):
+        raise InputError(
+            f"the task {job.meta['task']!r} cannot "
+            f"{'simulate' if image is None else 'inject objects into'} an image"
+        )
     if count < 1:
         raise InputError(f"count is {count}. Give a whole number from 1 up")
     rng, truths = np.random.default_rng([job.seed, 0, 1]), {}
 
     def work() -> Iterator[tuple[Callable[[], Observation], int]]:
-        mocks = simulator.simulate(rng, count) if image is None else _injections(job, image, size, count, rng)  # type: ignore[union-attr]
+        mocks = (
+            simulator.simulate(rng, count)
+            if image is None
+            else _injections(job, image, size, count, rng)
+        )
         for row, (observation, truth) in enumerate(mocks):
             truths[row] = job.task.complete(truth, observation)
             yield partial(job.observe, observation), row
@@ -161,11 +193,20 @@ def calibrate(
     return Calibration.of(pairs(), job.task.parameters)
 
 
-def _injections(job: Job, image: Any, size: int, count: int, rng: np.random.Generator) -> Iterator[tuple[Observation, Values]]:
-    source = open_image(image, **job.keywords.planes) if isinstance(image, str | os.PathLike) else Image.of(image)
+def _injections(
+    job: Job, image: Any, size: int, count: int, rng: np.random.Generator
+) -> Iterator[tuple[Observation, Values]]:
+    source = (
+        open_image(image, **job.keywords.planes)
+        if isinstance(image, str | os.PathLike)
+        else Image.of(image)
+    )
     height, width = source.science.shape
     if not MIN_SIDE <= size <= min(height, width, MAX_SIDE):
-        raise InputError(f"size is {size}. It must be from {MIN_SIDE} to the image's shorter side, {min(height, width)}")
+        raise InputError(
+            f"size is {size}. It must be from {MIN_SIDE} to the image's shorter side, "
+            f"{min(height, width)}"
+        )
     made, problem = 0, "they are mostly masked"
     for _ in range(20 * count):
         y, x = rng.integers((height - size + 1, width - size + 1)) + (size - 1) / 2

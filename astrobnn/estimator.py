@@ -30,7 +30,9 @@ class Estimate:
     #: Facts about how the answer was made, for the posterior's ``meta``.
     meta: Mapping[str, Any] = field(default_factory=dict)
 
-    def adding(self, flags: Iterable[str] = (), notes: Iterable[str] = (), **found: Any) -> Estimate:
+    def adding(
+        self, flags: Iterable[str] = (), notes: Iterable[str] = (), **found: Any
+    ) -> Estimate:
         """A copy with more flags, notes and diagnostics."""
         return replace(
             self,

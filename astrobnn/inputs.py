@@ -49,7 +49,9 @@ class Keywords:
         for name, check in (("pixel_scale", arcsec), ("zeropoint", _number), ("gain", _positive)):
             value = getattr(self, name)
             if isinstance(value, Mapping):
-                object.__setattr__(self, name, {band: check(item, name) for band, item in value.items()})
+                object.__setattr__(
+                    self, name, {band: check(item, name) for band, item in value.items()}
+                )
             elif value is not None:
                 object.__setattr__(self, name, check(value, name))
 
@@ -59,7 +61,10 @@ class Keywords:
         for name in (f.name for f in fields(self) if f.name not in ("made", "planes")):
             if isinstance(value := getattr(self, name), Mapping):
                 if band not in value:
-                    raise InputError(f"{name} is given for the bands {list(value)}, and not for {band or 'this image'!r}")
+                    raise InputError(
+                        f"{name} is given for the bands {list(value)}, "
+                        f"and not for {band or 'this image'!r}"
+                    )
                 chosen[name] = value[band]
         return replace(self, **chosen) if chosen else self
 
@@ -69,7 +74,9 @@ class Keywords:
             return as_psf(own, self.psf_oversampling, scale)
         key = band, scale and round(scale, 6)
         if key not in self.made:
-            given = read_psf(self.psf, band) if isinstance(self.psf, str | os.PathLike) else self.psf
+            given = (
+                read_psf(self.psf, band) if isinstance(self.psf, str | os.PathLike) else self.psf
+            )
             self.made[key] = as_psf(given, self.psf_oversampling, key[1])
         return self.made[key]
 
@@ -89,7 +96,12 @@ def _positive(value: Any, label: str) -> float:
     return number
 
 
-def observe_bands(image: Any, keywords: Keywords, bands: tuple[str, ...] | None = None, reference: str | None = None) -> Observation:
+def observe_bands(
+    image: Any,
+    keywords: Keywords,
+    bands: tuple[str, ...] | None = None,
+    reference: str | None = None,
+) -> Observation:
     """One image, a dict of them by band, or the named bands of a file.
 
     The `reference` band, if there is one, comes first and alone informs the shape.
@@ -100,30 +112,51 @@ def observe_bands(image: Any, keywords: Keywords, bands: tuple[str, ...] | None 
         image = {name: _read_stamp(image, name, keywords) for name in bands}
     if not isinstance(image, Mapping):
         if bands or reference:
-            raise InputError("bands= and reference_band= need several bands: a dict of images, or a file with bands=")
+            raise InputError(
+                "bands= and reference_band= need several bands: a dict of images, "
+                "or a file with bands="
+            )
         return observe(image, keywords)
     names = list(bands or image)
-    if not names or not all(name in image and re.fullmatch(r"[A-Za-z0-9_]+", str(name)) for name in names):
-        raise InputError(f"the bands {names} must be keys of the dict, made of letters, digits and underscores")
+    if not names or not all(
+        name in image and re.fullmatch(r"[A-Za-z0-9_]+", str(name)) for name in names
+    ):
+        raise InputError(
+            f"the bands {names} must be keys of the dict, made of letters, digits and underscores"
+        )
     if reference not in (None, *names):
         raise InputError(f"reference_band is {reference!r}. Name one of the bands, {names}")
     if len(names) == 1:
         return observe(image[names[0]], keywords, names[0])
-    first, *others = (replace(observe(image[name], keywords, name), band=name) for name in sorted(names, key=lambda name: name != reference))
-    others = [replace(other, to_first=_to_first(other, first), informs_shape=not reference) for other in others]
+    first, *others = (
+        replace(observe(image[name], keywords, name), band=name)
+        for name in sorted(names, key=lambda name: name != reference)
+    )
+    others = [
+        replace(other, to_first=_to_first(other, first), informs_shape=not reference)
+        for other in others
+    ]
     return replace(first, others=tuple(others), diagnostics={"bands": names})
 
 
 def _to_first(band: Observation, first: Observation) -> np.ndarray:
     if band.wcs is not None and first.wcs is not None:
         matrix = pixel_map(band.wcs, first.wcs, band.data.shape[1] / 2, band.data.shape[0] / 2)
-        x, y = replace(band, to_first=matrix).from_first(first.data.shape[1] / 2, first.data.shape[0] / 2)
+        x, y = replace(band, to_first=matrix).from_first(
+            first.data.shape[1] / 2, first.data.shape[0] / 2
+        )
         if not (0 <= x < band.data.shape[1] and 0 <= y < band.data.shape[0]):
-            raise InputError(f"the band {band.band} does not cover the centre of {first.band}. Check their WCS")
+            raise InputError(
+                f"the band {band.band} does not cover the centre of {first.band}. Check their WCS"
+            )
         return matrix
-    scales = band.pixel_scale, first.pixel_scale
-    if band.data.shape != first.data.shape or (all(scales) and not np.isclose(*scales, 1e-3)):  # type: ignore[call-overload]
-        raise InputError(f"the bands {first.band} and {band.band} have different pixels. Give each a WCS")
+    scales: Any = band.pixel_scale, first.pixel_scale
+    if band.data.shape != first.data.shape or (
+        all(scales) and not np.isclose(scales[0], scales[1], 1e-3)
+    ):
+        raise InputError(
+            f"the bands {first.band} and {band.band} have different pixels. Give each a WCS"
+        )
     return np.eye(2, 3)
 
 
@@ -141,14 +174,18 @@ def observe(image: Any, keywords: Keywords, band: str = "") -> Observation:
     scale, square = headers.pixel_scale(wcs, meta)
     scale = keywords.pixel_scale or scale
     unit = unit if unit not in (None, u.dimensionless_unscaled) else headers.unit(meta)
-    zeropoint = headers.zeropoint(meta, unit, scale) if keywords.zeropoint is None else keywords.zeropoint
+    zeropoint = (
+        headers.zeropoint(meta, unit, scale) if keywords.zeropoint is None else keywords.zeropoint
+    )
 
     sigma, gain, notes = _stated_error(container, unit), None, []
     mask |= _zero_strips(data, mask)
     if sigma is not None:
         mask |= ~(sigma > 0) | np.isinf(sigma)
         if not mask.all() and sigma[~mask].max() > 1e4 * sigma[~mask].min():
-            mask |= sigma > 1e4 * np.percentile(sigma[~mask], 25)  # how some archives mark bad pixels
+            mask |= sigma > 1e4 * np.percentile(
+                sigma[~mask], 25
+            )  # how some archives mark bad pixels
     if np.count_nonzero(~mask) < MIN_PIXELS:
         raise InputError(
             "all of the image, or nearly, is masked, zero, not finite or without weight. "
@@ -161,9 +198,15 @@ def observe(image: Any, keywords: Keywords, band: str = "") -> Observation:
     if sigma is None and keywords.gain:
         gain = keywords.gain
         if data[~mask].min() < 0:
-            raise InputError("gain= says that the pixels are counts, and some are negative. Put the sky back, or leave gain out")
+            raise InputError(
+                "gain= says that the pixels are counts, and some are negative. Put the sky back, "
+                "or leave gain out"
+            )
         cover = np.maximum(ndimage.uniform_filter(~mask * 1.0, 5), 0.02)
-        sigma = np.sqrt(np.maximum(ndimage.uniform_filter(data * ~mask, 5) / cover, 0.3 * data[~mask].mean()) / gain)
+        sigma = np.sqrt(
+            np.maximum(ndimage.uniform_filter(data * ~mask, 5) / cover, 0.3 * data[~mask].mean())
+            / gain
+        )
     elif sigma is None:
         sigma = np.full(data.shape, pixel_scatter(data, mask))
         if not sigma.any():
@@ -174,7 +217,9 @@ def observe(image: Any, keywords: Keywords, band: str = "") -> Observation:
         sigma[mask] = np.median(sigma[~mask])
     psf = keywords.psf_for(getattr(container, "psf", None), band or headers.band(meta), scale)
     doubts = frozenset([] if square else [flags.SKEWED_PIXELS])
-    return Observation(data, sigma, mask, psf, scale, zeropoint, wcs, unit, gain, flags=doubts, notes=tuple(notes))
+    return Observation(
+        data, sigma, mask, psf, scale, zeropoint, wcs, unit, gain, flags=doubts, notes=tuple(notes)
+    )
 
 
 def _check_size(shape: tuple[int, ...]) -> None:
@@ -185,9 +230,13 @@ def _check_size(shape: tuple[int, ...]) -> None:
         )
 
 
-def _read_stamp(path: str | os.PathLike[str], band: str | None, keywords: Keywords, label: bool = False) -> NDData:
+def _read_stamp(
+    path: str | os.PathLike[str], band: str | None, keywords: Keywords, label: bool = False
+) -> NDData:
     """Read a file, unless its header shows that it is too large."""
-    with closing(open_image(path, **{"band": band, **keywords.planes}, label=label and bool(band))) as image:
+    with closing(
+        open_image(path, **{"band": band, **keywords.planes}, label=label and bool(band))
+    ) as image:
         _check_size(image.science.shape)
         return image.read()
 
@@ -200,16 +249,25 @@ def _pixels(image: Any) -> tuple[np.ndarray, np.ndarray, Any]:
     except (TypeError, ValueError):
         array = np.array(None)
     if array.dtype.kind not in "iuf":
-        raise InputError(f"the image is a {type(image).__name__} of {array.dtype}. Give real numbers, an NDData or a path")
+        raise InputError(
+            f"the image is a {type(image).__name__} of {array.dtype}. Give real numbers, "
+            "an NDData or a path"
+        )
     if array.ndim != 2:
-        raise InputError(f"the image has shape {array.shape}. Give one 2-D image: a plane of a cube, or a dict by band")
+        raise InputError(
+            f"the image has shape {array.shape}. Give one 2-D image: a plane of a cube, "
+            "or a dict by band"
+        )
     _check_size(array.shape)
     data = array.astype(float, order="C")
     mask = ~np.isfinite(data)
     for given in (getattr(image, "mask", None), getattr(inner, "mask", None)):
         if given is not None:
             if np.ndim(given) and np.shape(given) != data.shape:
-                raise InputError(f"the mask has shape {np.shape(given)}, and the image {data.shape}. They must match")
+                raise InputError(
+                    f"the mask has shape {np.shape(given)}, and the image {data.shape}. "
+                    "They must match"
+                )
             mask |= np.asarray(given) != 0
     return data, mask, getattr(image, "unit", None)
 
@@ -222,12 +280,25 @@ def _stated_error(image: NDData | None, unit: Any) -> np.ndarray | None:
     powers = (StdDevUncertainty, 1.0), (VarianceUncertainty, 0.5), (InverseVariance, -0.5)
     power = next((power for kind, power in powers if isinstance(stated, kind)), None)
     if power is None:
-        raise InputError("the uncertainty does not say what it is. Wrap it in StdDevUncertainty, VarianceUncertainty or InverseVariance")
+        raise InputError(
+            "the uncertainty does not say what it is. Wrap it in StdDevUncertainty, "
+            "VarianceUncertainty or InverseVariance"
+        )
     if np.ndim(stated.array) and stated.array.shape != image.data.shape:
-        raise InputError(f"the uncertainty has shape {stated.array.shape}, and the image {image.data.shape}. They must match")
+        raise InputError(
+            f"the uncertainty has shape {stated.array.shape}, and the image {image.data.shape}. "
+            "They must match"
+        )
     with np.errstate(all="ignore"):
-        sigma = np.ma.filled(stated.array.astype(float), np.nan) ** power * np.ones(image.data.shape)
-    if stated.unit is None or image.unit is None or stated.unit is image.unit or stated.unit == image.unit ** (1 / power):
+        sigma = np.ma.filled(stated.array.astype(float), np.nan) ** power * np.ones(
+            image.data.shape
+        )
+    if (
+        stated.unit is None
+        or image.unit is None
+        or stated.unit is image.unit
+        or stated.unit == image.unit ** (1 / power)
+    ):
         return sigma
     return sigma * (stated.unit**power).to(image.unit)
 
@@ -237,5 +308,11 @@ def _zero_strips(data: np.ndarray, mask: np.ndarray) -> Any:
     zero = (data == 0) & ~mask
     if np.count_nonzero(zero) < STRIP:
         return False
-    strips = ndimage.binary_opening(zero, np.ones((1, STRIP))) | ndimage.binary_opening(zero, np.ones((STRIP, 1)))
-    return strips if np.count_nonzero(zero & ~strips) <= 0.1 * np.count_nonzero(~strips & ~mask) else False
+    strips = ndimage.binary_opening(zero, np.ones((1, STRIP))) | ndimage.binary_opening(
+        zero, np.ones((STRIP, 1))
+    )
+    return (
+        strips
+        if np.count_nonzero(zero & ~strips) <= 0.1 * np.count_nonzero(~strips & ~mask)
+        else False
+    )

@@ -11,8 +11,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from astropy import log
-from astropy import units as u
+from astropy import log, units as u
 from threadpoolctl import ThreadpoolController
 
 from astrobnn import flags, registry
@@ -38,11 +37,6 @@ _blas = cache(ThreadpoolController)
 _unit = cache(u.Unit)
 
 
-@cache
-def _renders(kind: type) -> bool:
-    return issubclass(kind, Renders)
-
-
 @dataclass(frozen=True, eq=False)
 class Job:
     """A task, a backend, and the keywords of `astrobnn.fit`."""
@@ -56,22 +50,40 @@ class Job:
 
     @classmethod
     def configure(
-        cls, task: Any, backend: Any, *, priors: Any = None, draws: int = 1000, seed: int = 0, **options: Any
+        cls,
+        task: Any,
+        backend: Any,
+        *,
+        priors: Any = None,
+        draws: int = 1000,
+        seed: int = 0,
+        **options: Any,
     ) -> Job:
         """Check all that can be checked without an image."""
-        keywords = Keywords(**{f.name: options.pop(f.name) for f in fields(Keywords) if f.name in options})
+        keywords = Keywords(
+            **{f.name: options.pop(f.name) for f in fields(Keywords) if f.name in options}
+        )
         if not isinstance(draws, Integral) or not 1 <= draws <= MAX_DRAWS:
             raise InputError(f"draws is {draws!r}. Give a whole number from 1 to {MAX_DRAWS:,}")
         if not isinstance(seed, Integral) or seed < 0:
             raise InputError(f"seed is {seed!r}. Give a whole number from 0 up")
         if not isinstance(priors or {}, Mapping):
-            raise InputError("priors must be a dict by parameter, such as {'n': (0.5, 1.5), 'sky': 0}")
+            raise InputError(
+                "priors must be a dict by parameter, such as {'n': (0.5, 1.5), 'sky': 0}"
+            )
         task, backend = registry.configure(task, backend, options)
         # Priors on one band's parameters wait for the image, which names the bands.
         priors, names = dict(priors or {}), [parameter.name for parameter in task.parameters]
         by_band = tuple(name + "_" for name in names) if task.multiband else ()
         plain = {k: v for k, v in priors.items() if k in names or not str(k).startswith(by_band)}
-        return cls(task, backend, keywords, priors | read_priors(plain, task.parameters), int(draws), int(seed))
+        return cls(
+            task,
+            backend,
+            keywords,
+            priors | read_priors(plain, task.parameters),
+            int(draws),
+            int(seed),
+        )
 
     def running(self) -> contextlib.AbstractContextManager[Any]:
         """A context to fit in. The matrices are small, so threads in BLAS only get in the way."""
@@ -92,17 +104,19 @@ class Job:
             "task": registry.name_of("task", self.task),
             "backend": registry.name_of("backend", self.backend),
             "options": {
-                f.name: _plain(getattr(owner, f.name)) for owner in (self.task, self.backend) for f in fields(owner)
+                f.name: _plain(getattr(owner, f.name))
+                for owner in (self.task, self.backend)
+                for f in fields(owner)
             },
             "seed": self.seed,
             "draws": self.draws,
             "versions": _versions(),
         }
 
-    @property
+    @cached_property
     def renders(self) -> bool:
         """Whether the task has a forward model."""
-        return _renders(type(self.task))
+        return isinstance(self.task, Renders)
 
     def with_psf(self, psf: Any) -> Job:
         """The same job, with another PSF."""
@@ -112,7 +126,9 @@ class Job:
         """A posterior with no draws."""
         return Posterior({}, {}, frozenset([flags.FAILED]), message, meta=self.meta | {"row": row})
 
-    def attempt(self, observe: Callable[[], Observation], row: int, prepared: bool = False) -> Posterior:
+    def attempt(
+        self, observe: Callable[[], Observation], row: int, prepared: bool = False
+    ) -> Posterior:
         """Fit ``observe()``, and turn any error into a failed posterior."""
         try:
             return self.fit(observe() if prepared else self.prepare(observe()), row)
@@ -134,44 +150,71 @@ class Job:
         return self.task.prepare(observation, self._given(observation), self.backend.exact)
 
     def fit(self, observation: Observation, row: int) -> Posterior:
-        """The posterior of a prepared image, whose random numbers come from the seed and its row."""
+        """The posterior of a prepared image. Its random numbers come from the seed and its row."""
         task, given = self.task, self._given(observation)
         priors = task.priors(observation, given)
-        estimate = self.backend.estimate(task, observation, priors, self.draws, np.random.default_rng([self.seed, row]))
+        estimate = self.backend.estimate(
+            task, observation, priors, self.draws, np.random.default_rng([self.seed, row])
+        )
         return self.finish(estimate, observation, priors, given, row)
 
-    def finish(self, estimate: Estimate, observation: Observation, priors: Priors, given: Priors, row: int) -> Posterior:
+    def finish(
+        self, estimate: Estimate, observation: Observation, priors: Priors, given: Priors, row: int
+    ) -> Posterior:
         """Give a backend's draws their derived columns, flags and units."""
         task, columns = self.task, self.task.columns(observation)
         draws = {name: np.asarray(column, float) for name, column in estimate.draws.items()}
-        if any(column.shape != (self.draws,) for column in draws.values()) or priors.keys() - draws.keys():
-            raise InputError(f"the backend {self.meta['backend']!r} must return {self.draws} draws of each parameter")
+        if (
+            any(column.shape != (self.draws,) for column in draws.values())
+            or priors.keys() - draws.keys()
+        ):
+            raise InputError(
+                f"the backend {self.meta['backend']!r} must return {self.draws} draws of each "
+                "parameter"
+            )
         draws |= task.derive(draws, observation)
         for column in columns:
             if column.period and column.name in draws and column.name not in given:
                 draws[column.name] = unwrap(draws[column.name], column.period)
         defaults = task.default_priors(observation) if given else priors
-        pressed = [c.name for c in columns if c.name in priors and priors[c.name] == defaults.get(c.name) and task.flags_bounds and _pressed(c, priors, draws)]
+        pressed = [
+            c.name
+            for c in columns
+            if c.name in priors
+            and priors[c.name] == defaults.get(c.name)
+            and task.flags_bounds
+            and _pressed(c, priors, draws)
+        ]
         estimate = task.review(replace(estimate, draws=draws), observation).adding(
             [flags.PRIOR_BOUND] if pressed else [],
             [f"Pressed against a default bound: {', '.join(pressed)}."] if pressed else [],
         )
         bands = {band.band: band for band in observation.bands}
+        zeropoints = {name: band.zeropoint for name, band in bands.items()}
         meta = self.meta | dict(estimate.meta) | {
             "row": row,
             "pixel_scale": observation.pixel_scale,
-            "zeropoint": {k: band.zeropoint for k, band in bands.items()} if observation.band else observation.zeropoint,
+            "zeropoint": zeropoints.get("", zeropoints),
             "priors": {name: prior.describe() for name, prior in priors.items()},
             "image_units": {band.suffix: _text(band.unit) for band in bands.values()},
         }  # fmt: skip
         return Posterior(
             {c.name: draws[c.name] for c in columns if c.name in draws},
-            {c.name: bands.get(c.band, observation).unit if c.unit == "image" else _unit(c.unit) for c in columns},
+            {
+                c.name: bands.get(c.band, observation).unit if c.unit == "image" else _unit(c.unit)
+                for c in columns
+            },
             estimate.flags.union(*(band.flags for band in bands.values())),
-            " ".join(dict.fromkeys([*(note for band in bands.values() for note in band.notes), *estimate.notes])),
+            " ".join(
+                dict.fromkeys(
+                    [*(note for band in bands.values() for note in band.notes), *estimate.notes]
+                )
+            ),
             _plain({**observation.diagnostics, **estimate.diagnostics}),
             meta,
-            partial(_arrays, task, replace(observation), {k: draws[k] for k in priors}, estimate.arrays),
+            partial(
+                _arrays, task, replace(observation), {k: draws[k] for k in priors}, estimate.arrays
+            ),
             {band.suffix: band.wcs for band in bands.values() if band.wcs is not None},
         )
 
@@ -196,17 +239,28 @@ def _pressed(column: Parameter, priors: Priors, draws: Values) -> bool:
     )
 
 
-def _arrays(task: Any, observation: Observation, draws: Values, made: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _arrays(
+    task: Any, observation: Observation, draws: Values, made: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
     """The images of a fit. If the backend made no model, it is that of the most typical draw."""
-    arrays = {name + b.suffix: getattr(b, name) for b in observation.bands for name in ("data", "sigma", "mask")}
-    if "model" + observation.suffix not in made and _renders(type(task)):
+    arrays = {
+        name + b.suffix: getattr(b, name)
+        for b in observation.bands
+        for name in ("data", "sigma", "mask")
+    }
+    if "model" + observation.suffix not in made and isinstance(task, Renders):
         from astrobnn.inference.canvas import model_images
 
         table = np.array(list(draws.values()))
-        distance = np.abs(table - np.median(table, 1, keepdims=True)) / (table.std(1, keepdims=True) + 1e-300)
+        distance = np.abs(table - np.median(table, 1, keepdims=True)) / (
+            table.std(1, keepdims=True) + 1e-300
+        )
         typical = dict(zip(draws, table[:, distance.sum(0).argmin()], strict=True))
         models = model_images(task, typical, observation)
-        arrays |= {"model" + band.suffix: model for band, model in zip(observation.bands, models, strict=True)}
+        arrays |= {
+            "model" + band.suffix: model
+            for band, model in zip(observation.bands, models, strict=True)
+        }
     return arrays | dict(made)
 
 

@@ -20,12 +20,16 @@ if TYPE_CHECKING:
 _USUAL = ("r_eff", "r_eff_pix"), ("n",), ("ellip",), ("theta",), ("mu_eff", "flux")
 
 
-def panels(rows: int, columns: int, axes: Any = None, size: tuple[float, float] = (4.2, 3.6)) -> np.ndarray:
+def panels(
+    rows: int, columns: int, axes: Any = None, size: tuple[float, float] = (4.2, 3.6)
+) -> np.ndarray:
     """The caller's axes as a grid, or those of a new figure."""
     if axes is None:
         from matplotlib import pyplot
 
-        axes = pyplot.subplots(rows, columns, figsize=(size[0] * columns, size[1] * rows), layout="constrained")[1]
+        axes = pyplot.subplots(
+            rows, columns, figsize=(size[0] * columns, size[1] * rows), layout="constrained"
+        )[1]
     if np.size(axes) != rows * columns:
         raise InputError(f"this plot needs {rows} by {columns} axes, and got {np.size(axes)}")
     return np.reshape(axes, (rows, columns))
@@ -76,10 +80,19 @@ def corner(
     from matplotlib.lines import Line2D
 
     names = list(parameters or _default_parameters(posteriors[0]))
-    missing = [name for name in names if not all(name in p and np.ptp(p.draws[name]) > 0 for p in posteriors)]
+    missing = [
+        name
+        for name in names
+        if not all(name in p and np.ptp(p.draws[name]) > 0 for p in posteriors)
+    ]
     if missing or not names:
-        raise InputError(f"nothing to plot for {', '.join(missing) or 'this posterior'}: it is fixed, unknown or failed")
-    tables = [np.column_stack([posterior.draws[name] for name in names]) for posterior in posteriors]
+        raise InputError(
+            f"nothing to plot for {', '.join(missing) or 'this posterior'}: it is fixed, "
+            "unknown or failed"
+        )
+    tables = [
+        np.column_stack([posterior.draws[name] for name in names]) for posterior in posteriors
+    ]
     units = [posteriors[0].units[name] for name in names]
     marks = np.array([(truths or {}).get(name, np.nan) for name in names], float)
     for i, name in enumerate(names):
@@ -109,14 +122,23 @@ def corner(
     assert figure is not None
     if labels or len(posteriors) > 1:
         texts = [plain(text) for text in labels or [p.meta["backend"] for p in posteriors]]
-        figure.legend([Line2D([], [], color=f"C{i}") for i in range(len(texts))], texts, loc="upper right", fontsize="x-large")
+        figure.legend(
+            [Line2D([], [], color=f"C{i}") for i in range(len(texts))],
+            texts,
+            loc="upper right",
+            fontsize="x-large",
+        )
     return figure
 
 
-def show_image(ax: Any, image: np.ndarray, mask: np.ndarray, norm: Any, cmap: str = "gray_r") -> Any:
+def show_image(
+    ax: Any, image: np.ndarray, mask: np.ndarray, norm: Any, cmap: str = "gray_r"
+) -> Any:
     """An image with its mask shaded."""
     shown = ax.imshow(image, origin="lower", norm=norm, cmap=cmap, interpolation="nearest")
-    ax.imshow(mask[..., None] * np.array([0.9, 0.55, 0.1, 0.45]), origin="lower", interpolation="nearest")
+    ax.imshow(
+        mask[..., None] * np.array([0.9, 0.55, 0.1, 0.45]), origin="lower", interpolation="nearest"
+    )
     return shown
 
 
@@ -126,7 +148,9 @@ def stretch(image: np.ndarray, sigma: np.ndarray, mask: np.ndarray) -> Any:
 
     noise, (low, high) = np.median(sigma[~mask]), np.percentile(image[~mask], [1, 99.95])
     high = max(high, low + noise)
-    return ImageNormalize(vmin=low, vmax=high, stretch=AsinhStretch(min(4 * noise / (high - low), 1)))
+    return ImageNormalize(
+        vmin=low, vmax=high, stretch=AsinhStretch(min(4 * noise / (high - low), 1))
+    )
 
 
 def fit_panels(posterior: Posterior, axes: Any = None) -> Figure:
@@ -141,14 +165,29 @@ def fit_panels(posterior: Posterior, axes: Any = None) -> Figure:
     for row, suffix in zip(grid, suffixes, strict=True):
         data, sigma, mask = (arrays[name + suffix] for name in ("data", "sigma", "mask"))
         norm, unit = stretch(data, sigma, mask), posterior.meta["image_units"][suffix]
-        views = [("Data and mask", data, mask, norm, "gray_r", unit)]
+        views: list[tuple[Any, ...]] = [("Data and mask", data, mask, norm, "gray_r", unit)]
         if len(row) > 1:
             model = arrays["model" + suffix]
             views.append(("Model", model, np.zeros_like(mask), norm, "gray_r", unit))
-            views.append(("Residual", (data - model) / sigma * ~mask, mask, Normalize(-4, 4), "RdBu_r", "sigma"))
+            views.append(
+                (
+                    "Residual",
+                    (data - model) / sigma * ~mask,
+                    mask,
+                    Normalize(-4, 4),
+                    "RdBu_r",
+                    "sigma",
+                )
+            )
         for ax, (title, *view, scale) in zip(row, views, strict=True):
             shown = show_image(ax, *view)
             ticks = [float(f"{tick:.2g}") for tick in shown.norm.inverse(np.linspace(0.1, 0.9, 5))]
-            ax.figure.colorbar(shown, ax=ax, label=plain(scale), shrink=0.85, ticks=ticks, format="%g")
-            ax.set(title=plain(title + suffix.replace("_", ", ", 1)), xlabel="x [pix]", ylabel="y [pix]")
+            ax.figure.colorbar(
+                shown, ax=ax, label=plain(scale), shrink=0.85, ticks=ticks, format="%g"
+            )
+            ax.set(
+                title=plain(title + suffix.replace("_", ", ", 1)),
+                xlabel="x [pix]",
+                ylabel="y [pix]",
+            )
     return grid[0, 0].figure

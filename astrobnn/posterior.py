@@ -46,7 +46,7 @@ class Posterior:
 
     @cached_property
     def arrays(self) -> dict[str, np.ndarray]:
-        """``data``, ``sigma``, ``mask`` and ``model``, as they apply, with a suffix for each band."""
+        """``data``, ``sigma``, ``mask`` and ``model``, as they apply, for each band."""
         return self.source()
 
     @property
@@ -63,7 +63,9 @@ class Posterior:
 
         if name not in self.draws:
             reason = self.message if name in self.units or not self.draws else ""
-            raise KeyError(f"{name} is not in this posterior. {reason or 'It has: ' + ', '.join(self.draws)}")
+            raise KeyError(
+                f"{name} is not in this posterior. {reason or 'It has: ' + ', '.join(self.draws)}"
+            )
         return Distribution(self.draws[name] * self.units[name])
 
     @property
@@ -72,7 +74,12 @@ class Posterior:
         from astropy.table import QTable
 
         unknown = np.full(len(next(iter(self.draws.values()), ())), np.nan)
-        return QTable({name: with_unit(self.draws.get(name, unknown), unit) for name, unit in self.units.items()})
+        return QTable(
+            {
+                name: with_unit(self.draws.get(name, unknown), unit)
+                for name, unit in self.units.items()
+            }
+        )
 
     def percentiles(self) -> dict[str, np.ndarray]:
         """The 50th, 16th and 84th percentiles of every column, or NaNs."""
@@ -89,7 +96,9 @@ class Posterior:
         from astropy.table import QTable
 
         numbers = np.ma.masked_invalid(np.reshape(list(self.percentiles().values()), (-1, 3)).T)
-        table = QTable({"name": list(self.units), **dict(zip(("median", "lo", "hi"), numbers, strict=True))})
+        table = QTable(
+            {"name": list(self.units), **dict(zip(("median", "lo", "hi"), numbers, strict=True))}
+        )
         table["unit"] = [str(unit) for unit in self.units.values()]
         for name in ("median", "lo", "hi"):
             table[name].info.format = ".7g"
@@ -99,7 +108,11 @@ class Posterior:
 
     def _heading(self) -> list[str]:
         lines = [f"Posterior of {self.meta.get('task')} by {self.meta.get('backend')}"]
-        return [*lines, f"Flags: {', '.join(sorted(self.flags)) or 'none'}", *filter(None, [self.message])]
+        return [
+            *lines,
+            f"Flags: {', '.join(sorted(self.flags)) or 'none'}",
+            *filter(None, [self.message]),
+        ]
 
     def __repr__(self) -> str:
         return "\n".join(self._heading() + (self.summary().pformat(-1, -1) if self.draws else []))
@@ -137,16 +150,22 @@ class Posterior:
 
         flux = f"flux_{band}" if band else "flux"
         if not {"x_0", "y_0", "r_eff_pix", "n", "ellip", "theta", flux} <= self.draws.keys():
-            raise InputError(f"this posterior has no Sérsic profile with {flux}. For several bands, pass band=")
+            raise InputError(
+                f"this posterior has no Sérsic profile with {flux}. For several bands, pass band="
+            )
         p = {name: numbers[0] for name, numbers in self.percentiles().items()}
         shape = {name: p[name] for name in ("x_0", "y_0", "n", "ellip")}
-        return Sersic2D(p[flux] / effective_area(p), p["r_eff_pix"], theta=np.radians(p["theta"]), **shape)
+        return Sersic2D(
+            p[flux] / effective_area(p), p["r_eff_pix"], theta=np.radians(p["theta"]), **shape
+        )
 
     def to_arviz(self) -> Any:
         """The draws as one chain of an ArviZ data set. This needs the extra ``[arviz]``."""
         import arviz
 
-        return arviz.from_dict(posterior={name: column[None] for name, column in self.draws.items()})
+        return arviz.from_dict(
+            posterior={name: column[None] for name, column in self.draws.items()}
+        )
 
     def plot(self, parameters: Iterable[str] | None = None, **options: Any) -> Figure:
         """A corner plot. See `astrobnn.plots.corner` for the options."""

@@ -104,7 +104,12 @@ class Distribution(Prior):
         ends = np.sort(np.asarray(bijector.forward(np.array([-1e30, 1e30], "f4")), float))
         sample = np.asarray(self.distribution.sample(4000, seed=jax.random.PRNGKey(0)), float)
         low, middle, high = np.percentile(sample, [2.5, 50, 97.5])
-        return np.clip(ends, *self.limits), middle, (high - low) / 3, jax.jit(self.distribution.log_prob)
+        return (
+            np.clip(ends, *self.limits),
+            middle,
+            (high - low) / 3,
+            jax.jit(self.distribution.log_prob),
+        )
 
     def bounds(self, values: Values) -> tuple[Any, Any]:
         """The distribution's support, within the limits."""

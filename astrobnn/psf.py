@@ -55,7 +55,11 @@ class PSF:
         y, x = map(float, np.unravel_index(image.argmax(), image.shape))
         width2 = max(np.count_nonzero(image > image.max() / 2) / (2 * np.pi * math.log(2)), 0.7)
         for _ in range(12):
-            m = gaussian_powers(rows - y, width2, 3) @ image @ gaussian_powers(columns - x, width2, 3).T
+            m = (
+                gaussian_powers(rows - y, width2, 3)
+                @ image
+                @ gaussian_powers(columns - x, width2, 3).T
+            )
             m /= m[0, 0]
             if math.hypot(m[0, 1], m[1, 0]) < 2e-4:
                 break
@@ -84,7 +88,10 @@ class PSF:
     def _resampler(self, axis: int, cells: int, radius: int, step: float = 1) -> np.ndarray:
         """Lanczos interpolation along an axis, to `cells` points a pixel around the centre."""
         k = self.oversampling
-        points = self._moments[1 - axis] + np.arange(-radius * cells, radius * cells + 1) * k * step / cells
+        points = (
+            self._moments[1 - axis]
+            + np.arange(-radius * cells, radius * cells + 1) * k * step / cells
+        )
         shifts = np.zeros(1) if self.integrated else np.arange(k) - (k - 1) / 2
         offsets = points[:, None] - np.arange(self.samples.shape[axis])
         matrix = np.zeros(offsets.shape)

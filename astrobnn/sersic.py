@@ -41,5 +41,3 @@ def effective_area(values: Mapping[str, Any]) -> Any:
     n, b = values["n"], sersic_b(values["n"], np)
     shape = np.exp(special.gammaln(2 * n + 1) + b - 2 * n * np.log(b))
     return np.pi * values["r_eff_pix"] ** 2 * (1 - values["ellip"]) * shape
-
-

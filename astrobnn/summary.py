@@ -23,9 +23,13 @@ _SHARED = "task", "backend", "options", "seed", "draws", "versions"
 def summary_row(posterior: Posterior) -> dict[str, Any]:
     """All that a table keeps of one posterior, as JSON values."""
     return {
-        "percentiles": {name: numbers.tolist() for name, numbers in posterior.percentiles().items()},
+        "percentiles": {
+            name: numbers.tolist() for name, numbers in posterior.percentiles().items()
+        },
         "units": {name: str(unit) for name, unit in posterior.units.items()},
-        "diagnostics": {k: float(v) for k, v in posterior.diagnostics.items() if isinstance(v, int | float)},
+        "diagnostics": {
+            k: float(v) for k, v in posterior.diagnostics.items() if isinstance(v, int | float)
+        },
         "flags": ",".join(sorted(posterior.flags)),
         "message": posterior.message,
         "meta": {key: posterior.meta[key] for key in _SHARED if key in posterior.meta},
@@ -46,23 +50,40 @@ def tabulate(rows: Iterable[tuple[int, dict[str, Any]]], count: int) -> QTable:
         for name, values in row["percentiles"].items():
             if name not in numbers:
                 numbers[name], units[name] = np.full((count, 3), np.nan), [""] * count
-            numbers[name][index], units[name][index] = values, seen.setdefault(row["units"][name], row["units"][name])
+            numbers[name][index], units[name][index] = (
+                values,
+                seen.setdefault(row["units"][name], row["units"][name]),
+            )
         for name, value in row["diagnostics"].items():
             if name not in diagnostics:
                 diagnostics[name] = np.full(count, np.nan)
             diagnostics[name][index] = value
         for name, column in text.items():
             column[index] = seen.setdefault(row[name], row[name])
-        meta = row["meta"] if meta is None else {k: v for k, v in meta.items() if row["meta"].get(k) == v}
+        meta = (
+            row["meta"]
+            if meta is None
+            else {k: v for k, v in meta.items() if row["meta"].get(k) == v}
+        )
 
     columns: dict[str, Any] = {}
     for name, values in numbers.items():
-        used = {units[name][index] for index in np.flatnonzero(~np.isnan(values[:, 0]))} or {max(units[name])}
-        unit = u.Unit(min(used), parse_strict="silent") if len(used) == 1 else u.dimensionless_unscaled
-        columns |= {name + end: with_unit(part, unit) for end, part in zip(_ENDINGS, values.T, strict=True)}
+        used = {units[name][index] for index in np.flatnonzero(~np.isnan(values[:, 0]))} or {
+            max(units[name])
+        }
+        unit = (
+            u.Unit(min(used), parse_strict="silent") if len(used) == 1 else u.dimensionless_unscaled
+        )
+        columns |= {
+            name + end: with_unit(part, unit) for end, part in zip(_ENDINGS, values.T, strict=True)
+        }
         if len(used) > 1:  # images in different units: one label for the column would be wrong
             columns[name + "_unit"] = np.array(units[name], str)
-    columns |= {name: np.ma.masked_invalid(values) for name, values in diagnostics.items() if name not in columns}
+    columns |= {
+        name: np.ma.masked_invalid(values)
+        for name, values in diagnostics.items()
+        if name not in columns
+    }
     columns |= {name: np.array(column, str) for name, column in text.items()}
     return QTable(columns, meta={"format": FORMAT, **(meta or {})}, copy=False)
 

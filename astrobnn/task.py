@@ -80,7 +80,9 @@ class Task(ABC):
 
     def complete(self, values: Values, observation: Observation) -> Values:
         """One set of values, such as a mock's truth, with its derived columns."""
-        derived = self.derive({name: np.array([value]) for name, value in values.items()}, observation)
+        derived = self.derive(
+            {name: np.array([value]) for name, value in values.items()}, observation
+        )
         return values | {name: float(column[0]) for name, column in derived.items()}
 
     def review(self, estimate: Estimate, observation: Observation) -> Estimate:
@@ -134,7 +136,9 @@ class Renders(Protocol):
 class Simulates(Protocol):
     """A task with a simulator, with which the core trains networks and checks calibration."""
 
-    def simulate(self, rng: np.random.Generator, count: int) -> Iterator[tuple[Observation, Values]]:
+    def simulate(
+        self, rng: np.random.Generator, count: int
+    ) -> Iterator[tuple[Observation, Values]]:
         """Mock observations, each with its true parameters."""
 
 

@@ -5,7 +5,24 @@ import numpy as np
 from astropy.io import fits
 from astropy.stats import mad_std
 from matplotlib import pyplot
-from reference import GALAXIES, MAIN, PLAIN, SEED, as_ccd, coverages, flagged, galaxy_mocks, ic3478, interval, main, mocks, report, save, score, survey
+from reference import (
+    GALAXIES,
+    MAIN,
+    PLAIN,
+    SEED,
+    as_ccd,
+    coverages,
+    flagged,
+    galaxy_mocks,
+    ic3478,
+    interval,
+    main,
+    mocks,
+    report,
+    save,
+    score,
+    survey,
+)
 
 import astrobnn
 from astrobnn.plugins.lsbg import Lsbg
@@ -17,30 +34,82 @@ def renderer():
     accuracy = galsim.GSParams(maximum_fft_size=16384, folding_threshold=1e-3, maxk_threshold=1e-4)
     for n in (0.3, 0.5, 1, 2, 4, 6):
         for radius in (1, 2, 5, 12):
-            q, theta, (dx, dy) = rng.uniform(0.15, 1), rng.uniform(0, 180), rng.uniform(-0.5, 0.5, 2)
-            psf = galsim.Moffat(3.5, fwhm=rng.uniform(3, 5)).shear(e=0.1, beta=rng.uniform(0, 3) * galsim.radians)
-            galaxy = galsim.Sersic(n, half_light_radius=radius * q**0.5).shear(q=q, beta=theta * galsim.degrees)
-            expected = galsim.Convolve(galaxy, psf, gsparams=accuracy).drawImage(nx=64, ny=64, scale=1, offset=(dx, dy)).array
-            values = {"x_0": 31.5 + dx, "y_0": 31.5 + dy, "r_eff_pix": radius, "n": n, "ellip": 1 - q, "theta": theta, "flux": 1}
+            q, theta, (dx, dy) = (
+                rng.uniform(0.15, 1),
+                rng.uniform(0, 180),
+                rng.uniform(-0.5, 0.5, 2),
+            )
+            psf = galsim.Moffat(3.5, fwhm=rng.uniform(3, 5)).shear(
+                e=0.1, beta=rng.uniform(0, 3) * galsim.radians
+            )
+            galaxy = galsim.Sersic(n, half_light_radius=radius * q**0.5).shear(
+                q=q, beta=theta * galsim.degrees
+            )
+            expected = (
+                galsim.Convolve(galaxy, psf, gsparams=accuracy)
+                .drawImage(nx=64, ny=64, scale=1, offset=(dx, dy))
+                .array
+            )
+            values = {
+                "x_0": 31.5 + dx,
+                "y_0": 31.5 + dy,
+                "r_eff_pix": radius,
+                "n": n,
+                "ellip": 1 - q,
+                "theta": theta,
+                "flux": 1,
+            }
             kernel = astrobnn.PSF(psf.drawImage(nx=61, ny=61, scale=1, dtype=float).array)
             found = astrobnn.model_images(Lsbg(), values, blank((64, 64), kernel))[0]
-            worst = np.maximum(worst, [abs(found.sum() / expected.sum() - 1), np.abs(found - expected).max() / expected.max()])
-    report("renderer", [{"Worst error in flux": f"{worst[0]:.2%}", "Worst error in a pixel, over the peak": f"{worst[1]:.2%}"}])
+            worst = np.maximum(
+                worst,
+                [
+                    abs(found.sum() / expected.sum() - 1),
+                    np.abs(found - expected).max() / expected.max(),
+                ],
+            )
+    report(
+        "renderer",
+        [
+            {
+                "Worst error in flux": f"{worst[0]:.2%}",
+                "Worst error in a pixel, over the peak": f"{worst[1]:.2%}",
+            }
+        ],
+    )
 
 
 def real():
-    legacy = astrobnn.read(GALAXIES / "legacy_grz.fits", band="r", psf=GALAXIES / "legacy_grz_psf.fits")
+    legacy = astrobnn.read(
+        GALAXIES / "legacy_grz.fits", band="r", psf=GALAXIES / "legacy_grz_psf.fits"
+    )
     cases = {
-        "IC 3478, SDSS": (astrobnn.fit(ic3478(), priors={"sky": 0}, **PLAIN), "Imfit: 59.52, 2.481, 0.228"),
+        "IC 3478, SDSS": (
+            astrobnn.fit(ic3478(), priors={"sky": 0}, **PLAIN),
+            "Imfit: 59.52, 2.481, 0.228",
+        ),
         "A spiral, Legacy Surveys r": (astrobnn.fit(legacy), "pysersic: 6.67, 0.80, 0.285"),
-        "An LSBG, HSC i": (astrobnn.fit(GALAXIES / "hsc_lsbg.fits"), "Imfit: 37.2 to 40.8, 1.00 to 1.09, 0.27"),
+        "An LSBG, HSC i": (
+            astrobnn.fit(GALAXIES / "hsc_lsbg.fits"),
+            "Imfit: 37.2 to 40.8, 1.00 to 1.09, 0.27",
+        ),
     }
     figure, axes = pyplot.subplots(3, 3, figsize=(13, 10.5), layout="constrained")
     rows = []
     for row, (name, (posterior, published)) in zip(axes, cases.items(), strict=True):
         posterior.plot_fit(row)
-        found = {key: interval(posterior, key, digits) for key, digits in (("r_eff_pix", 2), ("n", 3), ("ellip", 3))}
-        rows.append({"Galaxy": name, **found, "Published": published, "Flags": ", ".join(posterior.flags) or "none"})
+        found = {
+            key: interval(posterior, key, digits)
+            for key, digits in (("r_eff_pix", 2), ("n", 3), ("ellip", 3))
+        }
+        rows.append(
+            {
+                "Galaxy": name,
+                **found,
+                "Published": published,
+                "Flags": ", ".join(posterior.flags) or "none",
+            }
+        )
     save(figure, "real_galaxies")
     report("real_galaxies", rows)
 
@@ -48,7 +117,10 @@ def real():
 def widths(result, other):
     """The largest, over the main parameters, of the median ratio of the intervals' widths."""
     count = len(other.flags)
-    return max(np.nanmedian(np.diff(result.records[n][:count, 4:]) / np.diff(other.records[n][:, 4:])) for n in MAIN)
+    return max(
+        np.nanmedian(np.diff(result.records[n][:count, 4:]) / np.diff(other.records[n][:, 4:]))
+        for n in MAIN
+    )
 
 
 def white():
@@ -60,36 +132,70 @@ def white():
         plain = score(images[:150], truths[:150], noise="white", mask_neighbors=False)
         alone = score(images, truths, refine=False, mask_neighbors=False)
         nuclei = np.mean([posterior.diagnostics.get("nucleus", False) for posterior in posteriors])
-        more = {"Width over plain": f"{widths(result, plain):.3f}", "Given a nucleus": f"{nuclei:.1%}"}
-        rows.append({"Fit": f"Default, {size}²", **coverages(result), "Flagged": flagged(result), **more})
-        rows.append({"Fit": f"Network alone, {size}²", **coverages(alone), "Flagged": flagged(alone)})
+        more = {
+            "Width over plain": f"{widths(result, plain):.3f}",
+            "Given a nucleus": f"{nuclei:.1%}",
+        }
+        rows.append(
+            {"Fit": f"Default, {size}²", **coverages(result), "Flagged": flagged(result), **more}
+        )
+        rows.append(
+            {"Fit": f"Network alone, {size}²", **coverages(alone), "Flagged": flagged(alone)}
+        )
         if size == 64:
             save(result.plot(MAIN), "calibration")
     report("white_noise", rows)
 
 
 def injected():
-    legacy, hst = fits.getdata(GALAXIES / "legacy_grz.fits", 3), fits.getdata(GALAXIES / "hst_group.fits.gz")
+    legacy, hst = (
+        fits.getdata(GALAXIES / "legacy_grz.fits", 3),
+        fits.getdata(GALAXIES / "hst_group.fits.gz"),
+    )
     skies = {
         "DES (`injected`)": (galaxy_mocks.injected, 600),
         "HSC (`deep`)": (galaxy_mocks.deep, 600),
-        "Legacy Surveys r, not tuned on": (lambda rng: galaxy_mocks.injected(rng, 64, legacy[150:]), 200),
-        "HST WFC3, not tuned on": (lambda rng: galaxy_mocks.injected(rng, 64, hst[:, :80] if rng.integers(2) else hst[125:]), 200),
+        "Legacy Surveys r, not tuned on": (
+            lambda rng: galaxy_mocks.injected(rng, 64, legacy[150:]),
+            200,
+        ),
+        "HST WFC3, not tuned on": (
+            lambda rng: galaxy_mocks.injected(
+                rng, 64, hst[:, :80] if rng.integers(2) else hst[125:]
+            ),
+            200,
+        ),
     }
     rows = []
     for stream, (name, (make, count)) in enumerate(skies.items()):
         images, truths = mocks(make, count, stream)
         result, rng, twins = score(images, truths), np.random.default_rng(0), []
         for image, truth in zip(images[:120], truths, strict=False):
-            values = truth | {"r_eff_pix": truth["r_eff"] / galaxy_mocks.SCALE, "flux": 10 ** (0.4 * (30 - truth["mag"]))}
-            clean = astrobnn.model_images(Lsbg(), values, blank((64, 64), astrobnn.PSF(image.psf)))[0]
+            values = truth | {
+                "r_eff_pix": truth["r_eff"] / galaxy_mocks.SCALE,
+                "flux": 10 ** (0.4 * (30 - truth["mag"])),
+            }
+            clean = astrobnn.model_images(Lsbg(), values, blank((64, 64), astrobnn.PSF(image.psf)))[
+                0
+            ]
             twins.append(image.copy())
             twins[-1].data = rng.normal(clean, image.uncertainty.array)
         beyond = np.mean(~(np.abs([result.errors(n) for n in MAIN]) <= 5), 1)
         any_beyond = np.mean((~(np.abs([result.errors(n) for n in MAIN]) <= 5)).any(0))
-        more = {"Beyond 5σ: worst, any": f"{beyond.max():.1%}, {any_beyond:.1%}", "Flagged": flagged(result)}
+        more = {
+            "Beyond 5σ: worst, any": f"{beyond.max():.1%}, {any_beyond:.1%}",
+            "Flagged": flagged(result),
+        }
         ratio = widths(result, score(twins, truths[:120], **PLAIN))
-        rows.append({"Sky": name, "Fits": count, **coverages(result), **more, "Width over white": f"{ratio:.2f}"})
+        rows.append(
+            {
+                "Sky": name,
+                "Fits": count,
+                **coverages(result),
+                **more,
+                "Width over white": f"{ratio:.2f}",
+            }
+        )
     report("real_sky", rows)
 
 
@@ -97,27 +203,48 @@ def limits():
     """Coverage and bias by signal-to-noise, and by how far the galaxy overfills its stamp."""
 
     def make(rng, snr, radius):
-        image, error, psf, truth = galaxy_mocks.survey(rng)
+        _, error, psf, truth = galaxy_mocks.survey(rng)
         truth["r_eff"] = radius * galaxy_mocks.SCALE if radius else truth["r_eff"]
         seeing = galsim.InterpolatedImage(galsim.Image(psf, scale=galaxy_mocks.SCALE)).withFlux(1)
-        shape = galaxy_mocks.draw(truth | {"n": max(truth["n"], 0.5)}, 64, galsim.Convolve(seeing, galsim.Deconvolve(galsim.Pixel(galaxy_mocks.SCALE))))
+        shape = galaxy_mocks.draw(
+            truth | {"n": max(truth["n"], 0.5)},
+            64,
+            galsim.Convolve(seeing, galsim.Deconvolve(galsim.Pixel(galaxy_mocks.SCALE))),
+        )
         flux = snr * error[0, 0] / np.linalg.norm(shape)
-        return rng.normal(flux * shape, error), error, psf, truth | {"n": max(truth["n"], 0.5), "mag": 30 - 2.5 * np.log10(flux)}
+        return (
+            rng.normal(flux * shape, error),
+            error,
+            psf,
+            truth | {"n": max(truth["n"], 0.5), "mag": 30 - 2.5 * np.log10(flux)},
+        )
 
-    figure, axes = pyplot.subplots(3, 2, figsize=(10, 8), layout="constrained", sharex="col", sharey="row")
-    panels = {"Matched-filter S/N": [(snr, 0) for snr in (10, 20, 40, 160, 640)], "r_eff in pixels, on a 64² stamp at S/N 200": [(200, r) for r in (16, 24, 40, 64)]}
+    figure, axes = pyplot.subplots(
+        3, 2, figsize=(10, 8), layout="constrained", sharex="col", sharey="row"
+    )
+    panels = {
+        "Matched-filter S/N": [(snr, 0) for snr in (10, 20, 40, 160, 640)],
+        "r_eff in pixels, on a 64² stamp at S/N 200": [(200, r) for r in (16, 24, 40, 64)],
+    }
     for side, (column, (title, cases)) in enumerate(zip(axes.T, panels.items(), strict=True)):
-        results = [score(*mocks(lambda rng, case=case: make(rng, *case), 80, 10 + sum(case)), draws=250) for case in cases]
+        results = [
+            score(*mocks(lambda rng, case=case: make(rng, *case), 80, 10 + sum(case)), draws=250)
+            for case in cases
+        ]
         x = [case[side] for case in cases]
         for name in MAIN:
             column[0].plot(x, [result.coverage(name, 0.68) for result in results], "o-", label=name)
             column[1].plot(x, [np.nanmedian(result.errors(name)) for result in results], "o-")
-        column[2].plot(x, [np.mean([bool(flags) for flags in result.flags]) for result in results], "ko-")
+        column[2].plot(
+            x, [np.mean([bool(flags) for flags in result.flags]) for result in results], "ko-"
+        )
         column[0].axhspan(0.68 - 0.104, 0.68 + 0.104, color="0.9")
         column[1].axhline(0, color="0.7")
         column[2].set(xlabel=title, xscale="log", xticks=x, xticklabels=x)
         column[2].minorticks_off()
-    for ax, name in zip(axes[:, 0], ("Coverage of 68% intervals", "Median bias [σ]", "Share flagged"), strict=True):
+    for ax, name in zip(
+        axes[:, 0], ("Coverage of 68% intervals", "Median bias [σ]", "Share flagged"), strict=True
+    ):
         ax.set_ylabel(name)
     axes[0, 0].legend(ncols=4)
     save(figure, "limits")
@@ -132,29 +259,56 @@ def three_bands(rng, fields=None):
     """One galaxy in g, r and z, with each band's own seeing and depth."""
     truth, images = galaxy_mocks.survey(rng)[3], {}
     y, x = rng.integers(150, 193), rng.integers(193)
-    colours, snr = {"g": rng.uniform(0.3, 0.9), "r": 0, "z": -rng.uniform(0.1, 0.6)}, np.exp(rng.uniform(np.log(40), np.log(200)))
+    colours, snr = (
+        {"g": rng.uniform(0.3, 0.9), "r": 0, "z": -rng.uniform(0.1, 0.6)},
+        np.exp(rng.uniform(np.log(40), np.log(200))),
+    )
     for band in "rgz":
         psf, kernel = _seeing(rng.uniform(2.8, 5.5))
         shape = galaxy_mocks.draw(truth, 64, psf)
-        sky = fields[band][y : y + 64, x : x + 64] if fields else rng.normal(0, rng.uniform(0.7, 2), (64, 64))
+        sky = (
+            fields[band][y : y + 64, x : x + 64]
+            if fields
+            else rng.normal(0, rng.uniform(0.7, 2), (64, 64))
+        )
         sigma = mad_std(sky)
         if band == "r":
             flux = snr * sigma / np.linalg.norm(shape)
-        images[band] = as_ccd(flux * 10 ** (-0.4 * colours[band]) * shape + sky, np.full((64, 64), sigma), kernel)
-    return {band: images[band] for band in "grz"}, truth | {"g-r": colours["g"], "r-z": -colours["z"]}
+        images[band] = as_ccd(
+            flux * 10 ** (-0.4 * colours[band]) * shape + sky, np.full((64, 64), sigma), kernel
+        )
+    return {band: images[band] for band in "grz"}, truth | {
+        "g-r": colours["g"],
+        "r-z": -colours["z"],
+    }
 
 
 def colours():
-    legacy = {band: fits.getdata(GALAXIES / "legacy_grz.fits", hdu) for band, hdu in zip("grz", (1, 3, 5), strict=True)}
+    legacy = {
+        band: fits.getdata(GALAXIES / "legacy_grz.fits", hdu)
+        for band, hdu in zip("grz", (1, 3, 5), strict=True)
+    }
     rows = []
     for name, fields in (("White noise", None), ("Legacy Surveys sky", legacy)):
         rng = np.random.default_rng([SEED, 3])
         images, truths = zip(*(three_bands(rng, fields) for _ in range(200)), strict=True)
         result = score(images, truths)
-        singles = [score([each[band] for each in images[:40]], truths[:40]).records["r_eff"] for band in "grz"]
-        ratio = np.diff(result.records["r_eff"][:40, 4:]) / np.nanmin([np.diff(single[:, 4:]) for single in singles], 0)
+        singles = [
+            score([each[band] for each in images[:40]], truths[:40]).records["r_eff"]
+            for band in "grz"
+        ]
+        ratio = np.diff(result.records["r_eff"][:40, 4:]) / np.nanmin(
+            [np.diff(single[:, 4:]) for single in singles], 0
+        )
         bias = ", ".join(f"{result.table().loc[colour]['bias']:+.4f}" for colour in ("g-r", "r-z"))
-        rows.append({"Sky": name, **coverages(result, ("g-r", "r-z", "r_eff", "n")), "Bias of the colours": bias, "Size's width over the best band's": f"{np.nanmedian(ratio):.2f}"})
+        rows.append(
+            {
+                "Sky": name,
+                **coverages(result, ("g-r", "r-z", "r_eff", "n")),
+                "Bias of the colours": bias,
+                "Size's width over the best band's": f"{np.nanmedian(ratio):.2f}",
+            }
+        )
     report("colours", rows)
 
 
@@ -166,30 +320,60 @@ def aperture():
     path, psfs = GALAXIES / "legacy_grz.fits", GALAXIES / "legacy_grz_psf.fits"
     posterior = astrobnn.fit(path, bands=list("grz"), psf=psfs)
     p = {name: numbers[0] for name, numbers in posterior.percentiles().items()}
-    region = EllipticalAperture((p["x_0"], p["y_0"]), 2 * p["r_eff_pix"], 2 * p["r_eff_pix"] * (1 - p["ellip"]), np.radians(p["theta"]))
+    region = EllipticalAperture(
+        (p["x_0"], p["y_0"]),
+        2 * p["r_eff_pix"],
+        2 * p["r_eff_pix"] * (1 - p["ellip"]),
+        np.radians(p["theta"]),
+    )
     images, magnitudes = {band: astrobnn.read(path, band=band, psf=psfs) for band in "grz"}, {}
     for band, image in images.items():
         # Convolved with the other two bands' PSFs, every band has the same one.
         matched = image.data - np.median(image.data[~posterior.mask])
         for other in images.keys() - {band}:
-            matched = signal.fftconvolve(matched, images[other].psf / images[other].psf.sum(), "same")
+            matched = signal.fftconvolve(
+                matched, images[other].psf / images[other].psf.sum(), "same"
+            )
         magnitudes[band] = -2.5 * np.log10(region.do_photometry(matched)[0][0])
-    report("aperture", [{"Colour": f"{a}−{b}", "Fit": interval(posterior, f"{a}-{b}", 3), "Aperture": f"{magnitudes[a] - magnitudes[b]:.3f}"} for a, b in ("gr", "rz")])
+    report(
+        "aperture",
+        [
+            {
+                "Colour": f"{a}−{b}",
+                "Fit": interval(posterior, f"{a}-{b}", 3),
+                "Aperture": f"{magnitudes[a] - magnitudes[b]:.3f}",
+            }
+            for a, b in ("gr", "rz")
+        ],
+    )
 
 
 def nuclei():
     def make(rng):
         image, error, psf, truth = galaxy_mocks.survey(rng)
-        star = galsim.InterpolatedImage(galsim.Image(psf, scale=1)).withFlux(10 ** (0.4 * (30 - truth["mag"])) * rng.uniform(0.005, 0.05))
+        star = galsim.InterpolatedImage(galsim.Image(psf, scale=1)).withFlux(
+            10 ** (0.4 * (30 - truth["mag"])) * rng.uniform(0.005, 0.05)
+        )
         offset = truth["x_0"] - 31.5, truth["y_0"] - 31.5
-        return image + star.drawImage(nx=64, ny=64, scale=1, offset=offset, method="no_pixel").array, error, psf, truth
+        return (
+            image + star.drawImage(nx=64, ny=64, scale=1, offset=offset, method="no_pixel").array,
+            error,
+            psf,
+            truth,
+        )
 
     images, truths, rows = *mocks(make, 400, 4), []
-    for name, count, keywords in (("Default", 400, {}), ("`nucleus=True`", 150, {"nucleus": True}), ("`nucleus=False`", 150, {"nucleus": False})):
+    for name, count, keywords in (
+        ("Default", 400, {}),
+        ("`nucleus=True`", 150, {"nucleus": True}),
+        ("`nucleus=False`", 150, {"nucleus": False}),
+    ):
         posteriors = astrobnn.fit_many(images[:count], **keywords)
         result = astrobnn.Calibration.of(zip(posteriors, truths, strict=False))
         share = np.mean([posterior.diagnostics.get("nucleus", False) for posterior in posteriors])
-        rows.append({"Fit": name, "Fits": count, **coverages(result), "Given a nucleus": f"{share:.0%}"})
+        rows.append(
+            {"Fit": name, "Fits": count, **coverages(result), "Given a nucleus": f"{share:.0%}"}
+        )
     report("nuclei", rows)
 
 

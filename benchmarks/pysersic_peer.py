@@ -19,8 +19,19 @@ with np.load(sys.argv[1]) as stamps:
         fitter.estimate_posterior(rkey=jax.random.PRNGKey(0), method="laplace")
         times["variational"].append(time.perf_counter() - start)
         start = time.perf_counter()
-        fitter.sample(rkey=jax.random.PRNGKey(0), num_warmup=300, num_samples=500, num_chains=1, mcmc_kwargs={"progress_bar": False})
+        fitter.sample(
+            rkey=jax.random.PRNGKey(0),
+            num_warmup=300,
+            num_samples=500,
+            num_chains=1,
+            mcmc_kwargs={"progress_bar": False},
+        )
         draws = fitter.sampler.get_samples(group_by_chain=True)
-        times["ess"].append(min(float(effective_sample_size(np.asarray(draws[name]))) for name in ("flux", "r_eff", "n", "ellip")))
+        times["ess"].append(
+            min(
+                float(effective_sample_size(np.asarray(draws[name])))
+                for name in ("flux", "r_eff", "n", "ellip")
+            )
+        )
         times["nuts"].append(time.perf_counter() - start)
 print(json.dumps(times))

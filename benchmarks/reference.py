@@ -43,7 +43,13 @@ PAPER = {
 
 def as_ccd(image, error, psf, scale=galaxy_mocks.SCALE):
     uncertainty = None if error is None else StdDevUncertainty(error)
-    return CCDData(image, unit="electron", uncertainty=uncertainty, psf=psf, meta={"PIXSCALE": scale, "MAGZERO": 30.0})
+    return CCDData(
+        image,
+        unit="electron",
+        uncertainty=uncertainty,
+        psf=psf,
+        meta={"PIXSCALE": scale, "MAGZERO": 30.0},
+    )
 
 
 def mocks(make, count, stream=0, scale=galaxy_mocks.SCALE):
@@ -70,7 +76,11 @@ def flagged(result):
 
 
 def ic3478():
-    image = astrobnn.read(GALAXIES / "ic3478.fits", mask=GALAXIES / "ic3478_mask.fits", psf=GALAXIES / "ic3478_psf.fits")
+    image = astrobnn.read(
+        GALAXIES / "ic3478.fits",
+        mask=GALAXIES / "ic3478_mask.fits",
+        psf=GALAXIES / "ic3478_psf.fits",
+    )
     image.uncertainty = VarianceUncertainty((image.data + 130.14) / 4.725 + (4.3 / 4.725) ** 2)
     return image
 
@@ -83,7 +93,11 @@ def interval(posterior, name, digits=2):
 def report(name, rows):
     """Print a table, and write it where the manual includes it from."""
     columns = list(dict.fromkeys(key for row in rows for key in row))
-    lines = [columns, ["---"] * len(columns), *([str(row.get(key, "")) for key in columns] for row in rows)]
+    lines = [
+        columns,
+        ["---"] * len(columns),
+        *([str(row.get(key, "")) for key in columns] for row in rows),
+    ]
     text = "".join(f"| {' | '.join(line)} |\n" for line in lines)
     (HERE / "results" / f"{name}.md").write_text(text, "utf-8")
     print(f"\n{name}\n{text}", flush=True)

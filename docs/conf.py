@@ -26,13 +26,23 @@ generated.mkdir(exist_ok=True)
 
 def table(name, head, rows):
     lines = [head, ["---"] * len(head), *rows]
-    (generated / f"{name}.md").write_text("".join(f"| {' | '.join(line)} |\n" for line in lines), "utf-8")
+    (generated / f"{name}.md").write_text(
+        "".join(f"| {' | '.join(line)} |\n" for line in lines), "utf-8"
+    )
 
 
-table("flags", ["Flag", "What it means, and what to do"], [[f"`{k}`", v] for k, v in sorted(registry.all_flags().items())])
+table(
+    "flags",
+    ["Flag", "What it means, and what to do"],
+    [[f"`{k}`", v] for k, v in sorted(registry.all_flags().items())],
+)
 for name in ("lsbg", "lens"):
     task = registry.load("task", name)
-    table(f"{name}_columns", ["Column", "Unit", "Meaning"], [[f"`{p.name}`", p.unit, p.description] for p in task.parameters])
+    table(
+        f"{name}_columns",
+        ["Column", "Unit", "Meaning"],
+        [[f"`{p.name}`", p.unit, p.description] for p in task.parameters],
+    )
     path = task.models / "default.zip"
     card = json.loads(zipfile.Path(path, "card.json").read_text())
     facts = {
@@ -46,9 +56,11 @@ for name in ("lsbg", "lens"):
 
 
 def link_to_astropy(app, env, node, text):
-    """Astropy's API pages have regular names, so links to them need no inventory from the network."""
+    """Astropy's API pages have regular names, so links to them need no network."""
     if node["reftarget"].startswith("astropy."):
-        return nodes.reference("", "", text, refuri=f"https://docs.astropy.org/en/stable/api/{node['reftarget']}.html")
+        return nodes.reference(
+            "", "", text, refuri=f"https://docs.astropy.org/en/stable/api/{node['reftarget']}.html"
+        )
     return None
 
 

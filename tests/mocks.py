@@ -9,21 +9,37 @@ from astropy.nddata import CCDData, StdDevUncertainty
 from astropy.wcs import WCS
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
-needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real images are not beside the checkout")
+needs_data = pytest.mark.skipif(
+    not DATA.is_dir(), reason="the real images are not beside the checkout"
+)
 
-TRUTH = {"x_0": 32.3, "y_0": 30.8, "r_eff_pix": 7.0, "n": 1.2, "ellip": 0.4, "theta": 35.0, "flux": 2500.0}
+TRUTH = {
+    "x_0": 32.3,
+    "y_0": 30.8,
+    "r_eff_pix": 7.0,
+    "n": 1.2,
+    "ellip": 0.4,
+    "theta": 35.0,
+    "flux": 2500.0,
+}
 SEEING = galsim.Moffat(3.0, fwhm=3.6).shear(e=0.08, beta=20 * galsim.degrees)
 PLAIN = {"mask_neighbors": False, "noise": "white", "nucleus": False}
 
 
 def sersic(values):
     q = 1 - values["ellip"]
-    round_galaxy = galsim.Sersic(values["n"], half_light_radius=values["r_eff_pix"] * q**0.5, flux=values["flux"])
+    round_galaxy = galsim.Sersic(
+        values["n"], half_light_radius=values["r_eff_pix"] * q**0.5, flux=values["flux"]
+    )
     return round_galaxy.shear(q=q, beta=values["theta"] * galsim.degrees)
 
 
 def draw(profile, x, y, shape=(64, 64), psf=SEEING, **accuracy):
-    scene = galsim.Convolve(profile, psf or galsim.DeltaFunction(), gsparams=galsim.GSParams(maximum_fft_size=16384, **accuracy))
+    scene = galsim.Convolve(
+        profile,
+        psf or galsim.DeltaFunction(),
+        gsparams=galsim.GSParams(maximum_fft_size=16384, **accuracy),
+    )
     offset = x - (shape[1] - 1) / 2, y - (shape[0] - 1) / 2
     return scene.drawImage(nx=shape[1], ny=shape[0], scale=1, offset=offset, dtype=float).array
 
@@ -56,14 +72,21 @@ def galaxy(seed=0, extra=0.0, shape=(64, 64), psf=SEEING, **changes):
 def wcs(scale=0.25, angle=0.0, parity=-1, centre=(32, 32)):
     result = WCS(naxis=2)
     cos, sin = np.cos(np.radians(angle)), np.sin(np.radians(angle))
-    result.wcs.ctype, result.wcs.crval, result.wcs.crpix = ["RA---TAN", "DEC--TAN"], [150, -30], np.add(centre, 1)
+    result.wcs.ctype, result.wcs.crval, result.wcs.crpix = (
+        ["RA---TAN", "DEC--TAN"],
+        [150, -30],
+        np.add(centre, 1),
+    )
     result.wcs.cd = scale / 3600 * np.array([[cos, -sin], [sin, cos]]) @ np.diag([parity, 1])
     return result
 
 
 def pulls(posterior, truth=TRUTH):
     """How far each median is from the truth, in standard deviations."""
-    return {name: (np.median(posterior.draws[name]) - value) / posterior.draws[name].std() for name, value in truth.items()}
+    return {
+        name: (np.median(posterior.draws[name]) - value) / posterior.draws[name].std()
+        for name, value in truth.items()
+    }
 
 
 def assert_recovers(posterior, truth=TRUTH, sigmas=3.5):

@@ -22,10 +22,20 @@ def test_every_command_has_an_example(command, run):
 
 
 def test_fit_gives_what_python_gives(run):
-    assert run("fit a.fits --prior n=0.5,2 --prior sky=0 --set nucleus=False -o t.ecsv --posteriors kept").exit_code == 0
+    assert (
+        run(
+            "fit a.fits --prior n=0.5,2 --prior sky=0 --set nucleus=False -o t.ecsv --posteriors "
+            "kept"
+        ).exit_code
+        == 0
+    )
     expected = astrobnn.fit(galaxy(), priors={"n": (0.5, 2), "sky": 0}, nucleus=False)
-    assert astrobnn.read_results("t.ecsv")["n"][0].value == pytest.approx(np.median(expected.draws["n"]))
-    assert astrobnn.Posterior.read("kept/a.posterior.fits").draws["n"] == pytest.approx(expected.draws["n"])
+    assert astrobnn.read_results("t.ecsv")["n"][0].value == pytest.approx(
+        np.median(expected.draws["n"])
+    )
+    assert astrobnn.Posterior.read("kept/a.posterior.fits").draws["n"] == pytest.approx(
+        expected.draws["n"]
+    )
 
 
 def test_one_bad_file_among_several_gives_a_failed_row_and_exit_code_1(run):
@@ -63,13 +73,22 @@ def test_a_mistake_is_one_line_and_exit_code_2(line, message, run):
 
 
 def test_simulated_files_can_be_fitted(run):
-    assert run("""simulate -o mocks --count 2 --set 'ranges={"snr": [200, 300], "r_eff_pix": [4, 6], "n": [1, 1.5]}'""").exit_code == 0
+    ranges = '{"snr": [200, 300], "r_eff_pix": [4, 6], "n": [1, 1.5]}'
+    assert run(f"simulate -o mocks --count 2 --set 'ranges={ranges}'").exit_code == 0
     truth = astrobnn.read_results("mocks/truth.ecsv")[1]
-    assert astrobnn.fit("mocks/" + truth["file"])["mag"].pdf_median().value == pytest.approx(truth["mag"].value, abs=0.15)
+    assert astrobnn.fit("mocks/" + truth["file"])["mag"].pdf_median().value == pytest.approx(
+        truth["mag"].value, abs=0.15
+    )
 
 
 def test_calibrate_writes_a_table_and_a_figure(run, tmp_path):
-    assert "cover_68" in run("calibrate --count 12 --set refine=false --set mask_neighbors=false -o c.ecsv --figure c.png").output
+    assert (
+        "cover_68"
+        in run(
+            "calibrate --count 12 --set refine=false --set mask_neighbors=false -o c.ecsv "
+            "--figure c.png"
+        ).output
+    )
     assert astrobnn.read_results("c.ecsv").meta["fits"] == 12
     assert (tmp_path / "c.png").stat().st_size > 10_000
 
@@ -77,7 +96,9 @@ def test_calibrate_writes_a_table_and_a_figure(run, tmp_path):
 def test_the_demo_recovers_its_truth_and_replaces_nothing(run, tmp_path):
     (tmp_path / "demo.png").write_text("mine")
     output = run("demo").output
-    _, truth, median, low, high, _ = next(line for line in output.splitlines() if " r_eff " in line).split()
+    _, truth, median, low, high, _ = next(
+        line for line in output.splitlines() if " r_eff " in line
+    ).split()
     assert abs(float(median) - float(truth)) < 1.5 * (float(high) - float(low))
     assert "Flags: none" in output
     assert (tmp_path / "demo.png").read_text() == "mine" and (tmp_path / "demo-2.png").exists()

@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 from astropy import units as u
 from astropy.io import fits
-from astropy.nddata import CCDData, InverseVariance, NDData, StdDevUncertainty, UnknownUncertainty, VarianceUncertainty
+from astropy.nddata import (
+    CCDData,
+    InverseVariance,
+    NDData,
+    StdDevUncertainty,
+    UnknownUncertainty,
+    VarianceUncertainty,
+)
 from mocks import assert_agree, galaxy, kernel
 
 import astrobnn
@@ -37,7 +44,9 @@ def with_error(data=DATA, error=ONES, kind=StdDevUncertainty, **more):
 def test_any_form_of_the_image_gives_the_same_answer(image, scale):
     clean, found = fit(CLEAN), fit(image)
     assert_agree(clean, found, sigmas=0.1)
-    assert np.median(found.draws["flux"]) / scale == pytest.approx(np.median(clean.draws["flux"]), rel=0.003)
+    assert np.median(found.draws["flux"]) / scale == pytest.approx(
+        np.median(clean.draws["flux"]), rel=0.003
+    )
 
 
 @pytest.mark.parametrize(
@@ -49,7 +58,9 @@ def test_any_form_of_the_image_gives_the_same_answer(image, scale):
         with_error(DATA + 99 * BAD, np.where(BAD, 0, 1.0), InverseVariance),
         with_error(DATA + 99 * BAD, np.where(BAD, -1, 1.0), InverseVariance),
         with_error(DATA + 99 * BAD, np.where(BAD, 1e16, 1.0)),
-        with_error(DATA * (BAD.sum(1, keepdims=True) < 2), mask=BAD * (BAD.sum(1, keepdims=True) < 2)),
+        with_error(
+            DATA * (BAD.sum(1, keepdims=True) < 2), mask=BAD * (BAD.sum(1, keepdims=True) < 2)
+        ),
     ],
 )
 def test_any_way_of_marking_bad_pixels_gives_the_same_answer(image):
@@ -58,7 +69,9 @@ def test_any_way_of_marking_bad_pixels_gives_the_same_answer(image):
     assert_agree(fit(with_error(mask=BAD)), found, sigmas=0.1)
 
 
-@pytest.mark.parametrize("image", [DATA, DATA * u.electron, np.ma.array(DATA), fits.PrimaryHDU(DATA), DATA.tolist()])
+@pytest.mark.parametrize(
+    "image", [DATA, DATA * u.electron, np.ma.array(DATA), fits.PrimaryHDU(DATA), DATA.tolist()]
+)
 def test_without_an_uncertainty_the_noise_is_measured(image):
     assert_agree(fit(CLEAN), fit(image))
 

@@ -24,24 +24,35 @@ def posterior():
 def test_every_view_shows_the_same_numbers(posterior):
     expected = np.percentile(posterior.samples["r_eff"], [50, 16, 84])
     assert expected.unit == u.arcsec
-    assert list(posterior.summary().loc["r_eff"]["median", "lo", "hi"]) == pytest.approx(expected.value)
-    assert u.allclose(u.Quantity(list(astrobnn.summarize([posterior])[0]["r_eff", "r_eff_lo", "r_eff_hi"])), expected)
+    assert list(posterior.summary().loc["r_eff"]["median", "lo", "hi"]) == pytest.approx(
+        expected.value
+    )
+    assert u.allclose(
+        u.Quantity(list(astrobnn.summarize([posterior])[0]["r_eff", "r_eff_lo", "r_eff_hi"])),
+        expected,
+    )
     assert u.isclose(posterior["r_eff"].pdf_median(), expected[0])
-    assert float(posterior.to_arviz().posterior["r_eff"].median()) == pytest.approx(expected[0].value)
+    assert float(posterior.to_arviz().posterior["r_eff"].median()) == pytest.approx(
+        expected[0].value
+    )
     assert f"{expected[0].value:.7g}" in repr(posterior)
 
 
 def test_without_a_scale_or_zero_point_nothing_is_guessed():
     bare = astrobnn.fit(galaxy().data)
     table = astrobnn.summarize([bare])
-    assert table["r_eff"].mask.all() and table["mag"].mask.all() and bare.samples["mu_eff"].mask.all()
+    assert (
+        table["r_eff"].mask.all() and table["mag"].mask.all() and bare.samples["mu_eff"].mask.all()
+    )
     assert table["r_eff_pix"][0] > 0
     with pytest.raises(KeyError, match="pixel_scale="):
         bare["r_eff"]
 
 
 def test_a_table_never_labels_two_units_as_one():
-    table = astrobnn.summarize(astrobnn.fit_many([galaxy().data * u.nJy, galaxy().data * u.adu, None]))
+    table = astrobnn.summarize(
+        astrobnn.fit_many([galaxy().data * u.nJy, galaxy().data * u.adu, None])
+    )
     assert list(table["flux_unit"]) == ["nJy", "adu", ""]
     assert list(table["flags"] == "failed") == [False, False, True]
 
@@ -51,7 +62,9 @@ def test_images_and_the_astropy_model_are_the_fit(posterior):
     assert isinstance(model, CCDData) and model.unit == u.adu and model.wcs.has_celestial
     assert residual.data.std() == pytest.approx(1, abs=0.03)
     y, x = np.mgrid[-200:264, -200:264]
-    assert posterior.to_sersic2d()(x, y).sum() == pytest.approx(np.median(posterior.draws["flux"]), rel=0.01)
+    assert posterior.to_sersic2d()(x, y).sum() == pytest.approx(
+        np.median(posterior.draws["flux"]), rel=0.01
+    )
 
 
 def test_a_file_keeps_arrays_wcs_and_any_text(posterior, tmp_path):
@@ -60,8 +73,13 @@ def test_a_file_keeps_arrays_wcs_and_any_text(posterior, tmp_path):
     original.write(tmp_path / "p.fits")
     again = astrobnn.Posterior.read(tmp_path / "p.fits")
     assert (again.message, again.flags) == (text, {"edge"})
-    assert all(np.array_equal(again.arrays[name], array) for name, array in posterior.arrays.items())
-    assert again.image().wcs.pixel_to_world(5, 9).separation(wcs(angle=30).pixel_to_world(5, 9)) < 1 * u.mas
+    assert all(
+        np.array_equal(again.arrays[name], array) for name, array in posterior.arrays.items()
+    )
+    assert (
+        again.image().wcs.pixel_to_world(5, 9).separation(wcs(angle=30).pixel_to_world(5, 9))
+        < 1 * u.mas
+    )
     assert "<b>" not in again._repr_html_()
     with pytest.raises(astrobnn.InputError, match="exists"):
         original.write(tmp_path / "p.fits")

@@ -25,21 +25,30 @@ def test_ranges_and_fixed_values_hold_in_the_units_of_the_table(priors, refine):
     posterior = astrobnn.fit(FAINT, priors=priors, refine=refine, **PLAIN)
     for name, prior in priors.items():
         low, high = np.min(prior), np.max(prior)
-        assert low - 1e-9 <= posterior.draws[name].min() <= posterior.draws[name].max() <= high + 1e-9
+        assert (
+            low - 1e-9 <= posterior.draws[name].min() <= posterior.draws[name].max() <= high + 1e-9
+        )
         assert (np.ptp(posterior.draws[name]) > 0.01) == (high > low)
 
 
 def test_quantities_are_converted():
-    draws = astrobnn.fit(FAINT, priors={"r_eff": (1700 * u.mas, 0.03 * u.arcmin)}, **PLAIN).draws["r_eff"]
+    draws = astrobnn.fit(FAINT, priors={"r_eff": (1700 * u.mas, 0.03 * u.arcmin)}, **PLAIN).draws[
+        "r_eff"
+    ]
     assert (draws.min(), draws.max()) == pytest.approx((1.7, 1.8), abs=0.01)
 
 
-@pytest.mark.parametrize(("name", "mean", "width"), [("n", 1.0, 0.01), ("sky", 0.0, 1e-3), ("mag", 20.25, 3e-3), ("r_eff", 1.75, 5e-3)])
+@pytest.mark.parametrize(
+    ("name", "mean", "width"),
+    [("n", 1.0, 0.01), ("sky", 0.0, 1e-3), ("mag", 20.25, 3e-3), ("r_eff", 1.75, 5e-3)],
+)
 def test_a_narrow_tfp_distribution_is_the_posterior(name, mean, width):
     posterior = astrobnn.fit(FAINT, priors={name: tfd.Normal(mean, width)}, **PLAIN)
     assert posterior.draws[name].mean() == pytest.approx(mean, abs=0.3 * width)
     assert posterior.draws[name].std() == pytest.approx(width, rel=0.15)
-    assert {"name": "Normal", "loc": mean, "scale": width}.items() <= next(p for p in posterior.meta["priors"].values() if p["name"] == "Normal").items()
+    assert {"name": "Normal", "loc": mean, "scale": width}.items() <= next(
+        p for p in posterior.meta["priors"].values() if p["name"] == "Normal"
+    ).items()
 
 
 def test_with_no_signal_the_posterior_is_the_prior():
@@ -50,8 +59,16 @@ def test_with_no_signal_the_posterior_is_the_prior():
     flat = priors | {"theta": (0, 180), "log_n": (np.log(0.2), np.log(8))}
     draws = dict(draws) | {"theta": draws["theta"] % 180, "log_n": np.log(draws["n"])}
     for name in flat.keys() - {"y_0"}:
-        assert stats.kstest(draws[name], stats.uniform(flat[name][0], np.ptp(flat[name])).cdf).statistic < 0.06, name
+        assert (
+            stats.kstest(
+                draws[name], stats.uniform(flat[name][0], np.ptp(flat[name])).cdf
+            ).statistic
+            < 0.06
+        ), name
 
 
 def test_the_network_alone_is_flagged_when_few_of_its_draws_survive():
-    assert "few_draws" in astrobnn.fit(galaxy(), priors={"n": 4}, refine=False, mask_neighbors=False).flags
+    assert (
+        "few_draws"
+        in astrobnn.fit(galaxy(), priors={"n": 4}, refine=False, mask_neighbors=False).flags
+    )

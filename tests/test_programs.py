@@ -46,11 +46,17 @@ def test_a_warm_process_needs_no_keras_and_changes_no_setting(tmp_path):
     expected = astrobnn.fit(tmp_path / "a.fits").draws["n"].mean()
     code = (
         "import os, sys, jax; before = dict(jax.config.values), dict(os.environ); import astrobnn\n"
+        "from astrobnn import programs\n"
         "print(astrobnn.fit(sys.argv[1]).draws['n'].mean())\n"
-        "assert 'keras' not in sys.modules and not astrobnn.programs.COMPILED\n"
+        "assert 'keras' not in sys.modules and not programs.COMPILED\n"
         "assert before[0].items() <= jax.config.values.items() and before[1] == dict(os.environ)"
     )
-    result = subprocess.run([sys.executable, "-c", code, tmp_path / "a.fits"], capture_output=True, text=True, env=os.environ | {"KERAS_BACKEND": "torch"})
+    result = subprocess.run(
+        [sys.executable, "-c", code, tmp_path / "a.fits"],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"KERAS_BACKEND": "torch"},
+    )
     assert (result.returncode, result.stderr) == (0, "")
     assert float(result.stdout) == pytest.approx(expected, rel=1e-6)
 

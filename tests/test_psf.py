@@ -10,7 +10,11 @@ from photutils.psf import CircularGaussianPSF, ImagePSF
 from astrobnn.psf import as_psf
 
 EXPECTED = kernel(side=21) / kernel(side=21).sum()
-OVERSAMPLED_STAR = galsim.Convolve(SEEING, galsim.Pixel(1)).drawImage(nx=121, ny=121, scale=1 / 3, method="no_pixel").array
+OVERSAMPLED_STAR = (
+    galsim.Convolve(SEEING, galsim.Pixel(1))
+    .drawImage(nx=121, ny=121, scale=1 / 3, method="no_pixel")
+    .array
+)
 
 
 @pytest.mark.parametrize(
@@ -28,12 +32,21 @@ OVERSAMPLED_STAR = galsim.Convolve(SEEING, galsim.Pixel(1)).drawImage(nx=121, ny
     ],
 )
 def test_every_form_of_an_image_gives_the_same_kernel(psf, oversampling):
-    assert as_psf(psf, oversampling).kernel(10) == pytest.approx(EXPECTED, abs=0.005 * EXPECTED.max())
+    assert as_psf(psf, oversampling).kernel(10) == pytest.approx(
+        EXPECTED, abs=0.005 * EXPECTED.max()
+    )
 
 
 @pytest.mark.parametrize(
     "psf",
-    [1.0, 1000 * u.mas, 4 * u.pix, Gaussian2DKernel(4 / 2.3548), Gaussian2D(3, 50, 20, 4 / 2.3548, 4 / 2.3548), CircularGaussianPSF(fwhm=4)],
+    [
+        1.0,
+        1000 * u.mas,
+        4 * u.pix,
+        Gaussian2DKernel(4 / 2.3548),
+        Gaussian2D(3, 50, 20, 4 / 2.3548, 4 / 2.3548),
+        CircularGaussianPSF(fwhm=4),
+    ],
 )
 def test_every_form_of_a_gaussian_gives_the_same_kernel(psf):
     expected = kernel(galsim.Gaussian(fwhm=4), 21, method="no_pixel")

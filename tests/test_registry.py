@@ -34,7 +34,9 @@ def test_the_core_gives_a_strangers_model_its_closed_form_posterior():
 def installed(tmp_path, monkeypatch):
     (info := tmp_path / "stranger-1.0.dist-info").mkdir()
     tasks = "level = toy:Level\nbroken = no_such_module:Task\nlens = toy:Level"
-    (info / "entry_points.txt").write_text(f"[astrobnn.tasks]\n{tasks}\n[astrobnn.backends]\nmean = toy:Mean\n")
+    (info / "entry_points.txt").write_text(
+        f"[astrobnn.tasks]\n{tasks}\n[astrobnn.backends]\nmean = toy:Mean\n"
+    )
     monkeypatch.syspath_prepend(tmp_path)
     registry.plugins.cache_clear()
     yield
@@ -65,13 +67,20 @@ def test_an_option_that_both_declare_needs_configured_objects():
 
     with pytest.raises(astrobnn.InputError, match="configured objects"):
         astrobnn.fit(IMAGE, Clashing(), Mean(), confidence=2)
-    assert astrobnn.fit(IMAGE, Clashing(), Mean(2)).draws["level"].std() == pytest.approx(1 / 40, rel=0.12)
+    assert astrobnn.fit(IMAGE, Clashing(), Mean(2)).draws["level"].std() == pytest.approx(
+        1 / 40, rel=0.12
+    )
 
 
-@pytest.mark.parametrize("code", ["import astrobnn", "from astrobnn.cli import main; main(['list'], standalone_mode=False)"])
+@pytest.mark.parametrize(
+    "code",
+    ["import astrobnn", "from astrobnn.cli import main; main(['list'], standalone_mode=False)"],
+)
 def test_importing_and_listing_load_nothing_heavy(code):
     check = "import sys; assert not {'jax', 'keras', 'matplotlib', 'scipy'} & sys.modules.keys()"
-    result = subprocess.run([sys.executable, "-c", f"{code}; {check}"], capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "-c", f"{code}; {check}"], capture_output=True, text=True
+    )
     assert (result.returncode, result.stderr) == (0, "")
     assert ("lsbg" in result.stdout) if "list" in code else not result.stdout
 

@@ -1,4 +1,4 @@
-"""A task and a backend that use public names alone: the level of a flat image, which has a closed form."""
+"""A task and a backend that use public names alone: the level of a flat image."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,12 @@ class Level(Task):
 
     def simulate(self, rng, count):
         for level in rng.uniform(-1, 1, count):
-            yield Observation(rng.normal(level, 1, (12, 12)), np.ones((12, 12)), np.zeros((12, 12), bool)), {"level": level}
+            yield (
+                Observation(
+                    rng.normal(level, 1, (12, 12)), np.ones((12, 12)), np.zeros((12, 12), bool)
+                ),
+                {"level": level},
+            )
 
 
 @dataclass(frozen=True)
@@ -42,4 +47,6 @@ class Mean(Estimator):
 
     def estimate(self, task, observation, priors, draws, rng):
         mean = np.average(observation.data, weights=observation.weight)
-        return Estimate({"level": rng.normal(mean, observation.weight.sum() ** -0.5 / self.confidence, draws)})
+        return Estimate(
+            {"level": rng.normal(mean, observation.weight.sum() ** -0.5 / self.confidence, draws)}
+        )

@@ -52,7 +52,12 @@ class Bnn(Estimator):
         self._model(task)
 
     def estimate(
-        self, task: Any, observation: Observation, priors: Priors, draws: int, rng: np.random.Generator
+        self,
+        task: Any,
+        observation: Observation,
+        priors: Priors,
+        draws: int,
+        rng: np.random.Generator,
     ) -> Estimate:
         """Run the network, then refine its answer or decode it."""
         model = self._model(task)
@@ -63,8 +68,12 @@ class Bnn(Estimator):
             start = model.recipe.propose(model.task, outputs, encoded)
             estimate = refine(optimize(task, observation, priors, start), draws, rng)
         else:
-            estimate = model.recipe.decode(model.task, outputs, encoded, observation, priors, draws, rng)
-            estimate = estimate.adding([] if model.familiar(encoded) else [flags.OUTSIDE_TRAINING], sampler="network")
+            estimate = model.recipe.decode(
+                model.task, outputs, encoded, observation, priors, draws, rng
+            )
+            estimate = estimate.adding(
+                [] if model.familiar(encoded) else [flags.OUTSIDE_TRAINING], sampler="network"
+            )
         return replace(estimate, meta={**estimate.meta, "model": model.digest})
 
 

@@ -33,7 +33,12 @@ class Emcee(Estimator):
             raise InputError(f"max_steps is {self.max_steps!r}. Give a whole number from 10 up")
 
     def estimate(
-        self, task: Any, observation: Observation, priors: Priors, draws: int, rng: np.random.Generator
+        self,
+        task: Any,
+        observation: Observation,
+        priors: Priors,
+        draws: int,
+        rng: np.random.Generator,
     ) -> Estimate:
         """Find the best fit, and run the walkers from there."""
         return sample_optimum(optimize(task, observation, priors), draws, self.max_steps, rng)

@@ -43,25 +43,48 @@ def _pieces(value: Any) -> Iterator[Any]:
         children = [value.colnames, *value.columns.values()]
     elif isinstance(value, NDData):
         stated = value.uncertainty
-        children = value.data, value.mask, value.psf, value.unit, dict(value.meta), type(stated), stated and stated.array
+        children = (
+            value.data,
+            value.mask,
+            value.psf,
+            value.unit,
+            dict(value.meta),
+            type(stated),
+            stated and stated.array,
+        )
         yield value.wcs is not None and value.wcs.to_header_string(relax=True)
     elif isinstance(value, np.ndarray):
         yield value.shape, value.dtype.str, str(getattr(value, "unit", ""))
         array = np.asarray(getattr(value, "unmasked", value))
-        yield array.tolist() if array.dtype.hasobject else np.ascontiguousarray(array).reshape(-1).view("u1").data
+        yield (
+            array.tolist()
+            if array.dtype.hasobject
+            else np.ascontiguousarray(array).reshape(-1).view("u1").data
+        )
         children = [np.asarray(value.mask)] if hasattr(value, "mask") else ()
     elif hasattr(value, "describe"):
         children = [value.describe()]
     elif is_dataclass(value):
-        children = [type(value).__name__, *(getattr(value, f.name) for f in fields(value) if f.name != "made")]
+        children = [
+            type(value).__name__,
+            *(getattr(value, f.name) for f in fields(value) if f.name != "made"),
+        ]
     elif isinstance(value, Mapping):
         children = [(key, value[key]) for key in sorted(value, key=str)]
     elif isinstance(value, list | tuple):
         children = [len(value), *value]
     elif hasattr(value, "icrs"):
         children = value.icrs.ra.deg, value.icrs.dec.deg
-    elif hasattr(value, "param_names") or hasattr(value, "separable"):  # a PSF as a model or a kernel
-        children = [type(value), *(getattr(value, name, None) for name in ("parameters", "data", "array", "oversampling"))]
+    elif hasattr(value, "param_names") or hasattr(
+        value, "separable"
+    ):  # a PSF as a model or a kernel
+        children = [
+            type(value),
+            *(
+                getattr(value, name, None)
+                for name in ("parameters", "data", "array", "oversampling")
+            ),
+        ]
     else:
         yield value
     for child in children:
@@ -80,12 +103,17 @@ class Journal:
                 return
             if not overwrite:
                 raise InputError(
-                    f"{folder} holds an unfinished run with other {' and '.join(changed)}. Repeat those to "
-                    "resume it, choose another output, or pass overwrite (--overwrite) to discard it"
+                    f"{folder} holds an unfinished run with other {' and '.join(changed)}. "
+                    "Repeat those to "
+                    "resume it, choose another output, or pass overwrite (--overwrite) to "
+                    "discard it"
                 )
             self.discard()
         elif folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
-            raise InputError(f"{folder} is in the way, and is not an unfinished run. Move it, or choose another output")
+            raise InputError(
+                f"{folder} is in the way, and is not an unfinished run. Move it, "
+                "or choose another output"
+            )
         folder.mkdir(exist_ok=True)
         with replacing(record) as partial:
             partial.write_text(json.dumps(identity))
@@ -107,7 +135,7 @@ class Journal:
         return json.loads(self._path(chunk).read_text())
 
     def discard(self) -> None:
-        """Remove the folder. Its record goes last, so that a crash on the way leaves a valid run."""
+        """Remove the folder, its record last, so that a crash on the way leaves a valid run."""
         for path in self.folder.glob("[0-9]*.json"):
             path.unlink()
         shutil.rmtree(self.folder)

@@ -14,8 +14,14 @@ from astropy.table import Table
 from astrobnn.errors import InputError
 from astrobnn.io.tables import simple
 
-_RA = "ra radeg raj2000 ra2000 raicrs alphaj2000 alphawinj2000 alphasky coordra rightascension rahms alpha"
-_DEC = "dec decdeg decj2000 dej2000 dec2000 deicrs decicrs dedeg de decl deltaj2000 deltawinj2000 deltasky coorddec declination decdms delta"
+_RA = (
+    "ra radeg raj2000 ra2000 raicrs alphaj2000 alphawinj2000 alphasky coordra rightascension "
+    "rahms alpha"
+)
+_DEC = (
+    "dec decdeg decj2000 dej2000 dec2000 deicrs decicrs dedeg de decl deltaj2000 deltawinj2000 "
+    "deltasky coorddec declination decdms delta"
+)
 #: Names of position columns, as `simple` spells them, with the number of their first pixel.
 #: The sky comes first, because it means the same on every tile.
 PAIRS = (
@@ -39,9 +45,13 @@ class Positions:
         if not self.on_sky:
             return rows, self.first[rows], self.second[rows]
         if image.wcs is None:
-            raise InputError("the catalogue gives ra and dec, and the image has no WCS. Give x and y instead")
+            raise InputError(
+                "the catalogue gives ra and dec, and the image has no WCS. Give x and y instead"
+            )
         height, width = image.science.shape
-        centre, corner = image.wcs.pixel_to_world([width / 2, -width / 10], [height / 2, -height / 10]).icrs
+        centre, corner = image.wcs.pixel_to_world(
+            [width / 2, -width / 10], [height / 2, -height / 10]
+        ).icrs
         # A distorted WCS cannot be inverted far from its image.
         radius = centre.separation(corner).deg
         rows = rows[np.abs(self.second[rows] - centre.dec.deg) <= radius]
@@ -56,7 +66,9 @@ def find_column(table: Table, names: str) -> str | None:
     for name in names.split():
         found = [column for column in table.colnames if simple(column) == simple(name)]
         if len(found) > 1:
-            raise InputError(f"the catalogue has both {' and '.join(found)}. Rename the one that is not meant")
+            raise InputError(
+                f"the catalogue has both {' and '.join(found)}. Rename the one that is not meant"
+            )
         if found:
             return found[0]
     return None
@@ -79,7 +91,10 @@ def numbers(column: Any, unit: u.UnitBase | None = None) -> np.ndarray:
         # 1,234 is a thousand in one country and one in another.
         commas = [cell for cell in text if "," in cell]
         if commas and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}(\.\d*)?", cell) for cell in commas):
-            raise InputError(f"{commas[0]!r} in the column {column.info.name} can be read two ways. Use a decimal point, and no separator for thousands")
+            raise InputError(
+                f"{commas[0]!r} in the column {column.info.name} can be read two ways. "
+                "Use a decimal point, and no separator for thousands"
+            )
         result = np.array([_number(cell) for cell in text], float)
     result[np.broadcast_to(getattr(column, "mask", False), result.shape)] = np.nan
     own = getattr(column, "unit", None)
@@ -88,7 +103,13 @@ def numbers(column: Any, unit: u.UnitBase | None = None) -> np.ndarray:
 
 def _degrees(column: Any, hours: bool) -> np.ndarray:
     stated = re.search(r"[(\[]\s*(rad|h)(?:ians?|ours?|rs?)?\s*[)\]]", column.info.name.lower())
-    factor = {"rad": 180 / np.pi, "h": 15}[stated[1]] if stated else 15 if getattr(column, "unit", None) == u.h else 1
+    factor = (
+        {"rad": 180 / np.pi, "h": 15}[stated[1]]
+        if stated
+        else 15
+        if getattr(column, "unit", None) == u.h
+        else 1
+    )
     degrees = numbers(column, u.deg) * factor
     if column.dtype.kind in "USO":
         for row in np.flatnonzero(np.isnan(degrees)):
@@ -116,6 +137,12 @@ def read_positions(table: Table, prefer_sky: bool) -> Positions:
             else:
                 found = Positions(numbers(a) - origin, numbers(b) - origin, False)
             if len(table) and not np.isfinite(found.first + found.second).any():
-                raise InputError(f"no position can be read from {' and '.join(map(str, names))}, which begin {a[0]}, {b[0]}")
+                raise InputError(
+                    f"no position can be read from {' and '.join(map(str, names))}, "
+                    f"which begin {a[0]}, {b[0]}"
+                )
             return found
-    raise InputError(f"the catalogue has no positions. Name two columns ra and dec, or x and y. It has: {', '.join(table.colnames)}")
+    raise InputError(
+        "the catalogue has no positions. Name two columns ra and dec, or x and y. It has: "
+        f"{', '.join(table.colnames)}"
+    )

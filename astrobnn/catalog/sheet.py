@@ -20,7 +20,10 @@ def thumbnail(posterior: Posterior) -> dict[str, Any]:
     stamp = posterior.image("data")
     part = (slice(None, None, -(-max(stamp.shape) // SIDE)),) * 2
     shades = stretch(stamp.data, stamp.uncertainty.array, stamp.mask)(stamp.data[part], clip=True)
-    return {"shades": np.round(99 * np.asarray(shades)).astype(int).tolist(), "mask": (1 * stamp.mask[part]).tolist()}
+    return {
+        "shades": np.round(99 * np.asarray(shades)).astype(int).tolist(),
+        "mask": (1 * stamp.mask[part]).tolist(),
+    }
 
 
 def write_sheet(path: Path, entries: list[tuple[int, str, dict[str, Any]]], total: int) -> None:

@@ -14,9 +14,9 @@ import numpy as np
 from astrobnn import flags
 from astrobnn.errors import InputError
 from astrobnn.inputs import MAX_SIDE, MIN_SIDE
-from astrobnn.io import headers
 from astrobnn.io.coordinates import pixel_map
-from astrobnn.io.images import Image, open_image, window
+from astrobnn.io.images import open_image
+from astrobnn.io.stamps import Image, window
 from astrobnn.job import Job
 from astrobnn.observation import Observation
 from astrobnn.posterior import Posterior
@@ -44,7 +44,9 @@ class Tile:
         if missing := set(bands or ()) - image.keys():
             raise InputError(f"there is no image for the band {', '.join(missing)}")
         sources = {band: absolute(image[band]) for band in bands or image}
-        return cls(sources, {key: absolute(value, True) for key, value in planes.items()}, absolute(psf))
+        return cls(
+            sources, {key: absolute(value, True) for key, value in planes.items()}, absolute(psf)
+        )
 
     @contextmanager
     def opened(self) -> Iterator[dict[str, Image]]:
@@ -54,9 +56,13 @@ class Tile:
             for band, source in self.sources.items():
                 if isinstance(source, Path):
                     planes = {"band": band or None} | dict(self.planes)
-                    images[band] = stack.enter_context(closing(open_image(source, **planes, label=bool(band))))
+                    images[band] = stack.enter_context(
+                        closing(open_image(source, **planes, label=bool(band)))
+                    )
                 elif self.planes:
-                    raise InputError(f"{', '.join(self.planes)} can only be used with the path of a file")
+                    raise InputError(
+                        f"{', '.join(self.planes)} can only be used with the path of a file"
+                    )
                 else:
                     images[band] = Image.of(source)
             yield images
@@ -73,10 +79,14 @@ def absolute(value: Any, if_file: bool = False) -> Any:
 
 def first_band(images: Mapping[str, Image], job: Job) -> Image:
     """The band to whose pixels positions refer."""
-    return images.get(getattr(job.task, "reference_band", None) or "") or next(iter(images.values()))
+    return images.get(getattr(job.task, "reference_band", None) or "") or next(
+        iter(images.values())
+    )
 
 
-def _stamp(job: Job, images: Mapping[str, Image], x: float, y: float, side: int) -> tuple[Observation, tuple[int, int]]:
+def _stamp(
+    job: Job, images: Mapping[str, Image], x: float, y: float, side: int
+) -> tuple[Observation, tuple[int, int]]:
     """The observation around a pixel of the first band, and the tile's (x, y) of its corner."""
     first, stamps = first_band(images, job), {}
     for band, image in images.items():
@@ -87,11 +97,16 @@ def _stamp(job: Job, images: Mapping[str, Image], x: float, y: float, side: int)
         own = int(np.clip(own, MIN_SIDE, MAX_SIDE))
         stamps[band] = image.read(window(*centre, (own, own)))
     rows, columns = window(x, y, (side, side))
-    observation = job.observe(stamps[""] if "" in stamps else stamps)
-    return replace(observation, position=(x - columns.start, y - rows.start)), (columns.start, rows.start)
+    observation = job.observe(stamps.get("", stamps))
+    return replace(observation, position=(x - columns.start, y - rows.start)), (
+        columns.start,
+        rows.start,
+    )
 
 
-def fit_object(job: Job, images: Mapping[str, Image], x: float, y: float, side: float, row: int) -> Posterior:
+def fit_object(
+    job: Job, images: Mapping[str, Image], x: float, y: float, side: float, row: int
+) -> Posterior:
     """Fit the object at a pixel of a tile. If `side` is NaN, the stamp grows to suit the object."""
     shape, corner = first_band(images, job).science.shape, [0, 0]
     task: Any = job.task
@@ -102,7 +117,9 @@ def fit_object(job: Job, images: Mapping[str, Image], x: float, y: float, side: 
         elif MIN_SIDE <= side <= MAX_SIDE:
             sides = (round(side),)
         else:
-            raise InputError(f"the stamp's size is {side:.0f} pixels. It must be from {MIN_SIDE} to {MAX_SIDE}")
+            raise InputError(
+                f"the stamp's size is {side:.0f} pixels. It must be from {MIN_SIDE} to {MAX_SIDE}"
+            )
         radius = 0.0
         for size in sides:
             if size < min(RADII * radius, sides[-1]):
@@ -111,23 +128,28 @@ def fit_object(job: Job, images: Mapping[str, Image], x: float, y: float, side: 
             observation = job.prepare(observation)
             if len(sides) > 1:
                 # One step at a time: on a stamp that is too small, the size is a poor guess.
-                radius = min(task.focus(observation.start or task.guess(observation)).reach, 2 * size / RADII)
+                radius = min(
+                    task.focus(observation.start or task.guess(observation)).reach, 2 * size / RADII
+                )
             if RADII * radius <= size or size >= max(shape):
                 break
         doubts = set(observation.flags)
         if min(x + 0.5, y + 0.5, shape[1] - x - 0.5, shape[0] - y - 0.5) < EDGE_SHARE * size:
             doubts.add(flags.EDGE)
-        return replace(observation, flags=frozenset(doubts), diagnostics={**observation.diagnostics, "stamp_size": size})
+        return replace(
+            observation,
+            flags=frozenset(doubts),
+            diagnostics={**observation.diagnostics, "stamp_size": size},
+        )
 
     posterior = job.attempt(observe, row, prepared=True)
-    moved = {p.name: posterior.draws[p.name] + corner[p.axis] for p in task.parameters if p.axis is not None and p.name in posterior}
-    return replace(posterior, draws={**posterior.draws, **moved}, meta={**posterior.meta, "stamp_corner": list(corner)})
-
-
-def stamp_sides(values: np.ndarray, angular: bool, image: Image, scale: float | None) -> np.ndarray:
-    """Sides in pixels, from pixels or from arcsec."""
-    if not angular:
-        return values
-    if not (scale := scale or headers.pixel_scale(image.wcs, image.header)[0]):
-        raise InputError("a stamp's size on the sky needs a pixel scale. Pass pixel_scale=")
-    return values / scale
+    moved = {
+        p.name: posterior.draws[p.name] + corner[p.axis]
+        for p in task.parameters
+        if p.axis is not None and p.name in posterior
+    }
+    return replace(
+        posterior,
+        draws={**posterior.draws, **moved},
+        meta={**posterior.meta, "stamp_corner": list(corner)},
+    )

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from astropy import units as u
 
 from astrobnn import flags
 from astrobnn.api import threads_for
@@ -24,7 +26,7 @@ class Chunk:
 
     number: int
     rows: np.ndarray
-    #: For each row: x and y on the tile, the stamp's side or NaN, and the FWHM in arcsec or NaN.
+    #: For each row: x and y on the tile, the stamp's side or NaN, and the FWHM in pixels or NaN.
     objects: np.ndarray
     posteriors: Path | None
     thumbnails: bool
@@ -37,7 +39,9 @@ def fit_chunk(job: Job, tile: Tile, chunk: Chunk) -> tuple[int, list[dict[str, A
     results = []
     with job.running(), tile.opened() as images:
         for row, (x, y, side, fwhm) in zip(chunk.rows.tolist(), chunk.objects, strict=True):
-            posterior = fit_object(job if np.isnan(fwhm) else job.with_psf(fwhm), images, x, y, side, row)
+            posterior = fit_object(
+                job if np.isnan(fwhm) else job.with_psf(fwhm * u.pix), images, x, y, side, row
+            )
             if chunk.posteriors:
                 posterior.write(chunk.posteriors / f"{row}.fits", overwrite=True)
             results.append(summary_row(posterior))
@@ -47,7 +51,10 @@ def fit_chunk(job: Job, tile: Tile, chunk: Chunk) -> tuple[int, list[dict[str, A
 
 
 def run_chunks(
-    job: Job, work: Iterable[tuple[Tile, Chunk]], client: Any, keep: Callable[[int, list[dict[str, Any]]], None]
+    job: Job,
+    work: Iterable[tuple[Tile, Chunk]],
+    client: Any,
+    keep: Callable[[int, list[dict[str, Any]]], None],
 ) -> None:
     """Fit the chunks, and call `keep` in this thread with each as it finishes."""
     if client is None:
@@ -57,8 +64,6 @@ def run_chunks(
 
 
 def _locally(job: Job, work: Iterator[tuple[Tile, Chunk]], keep: Callable[..., None]) -> None:
-    from functools import partial
-
     from dask import threaded
     from dask.callbacks import Callback
 
@@ -77,7 +82,9 @@ def _locally(job: Job, work: Iterator[tuple[Tile, Chunk]], keep: Callable[..., N
         threaded.get(graph, list(graph), num_workers=threads_for(job), callbacks=hooks)
 
 
-def _on_cluster(job: Job, work: Iterator[tuple[Tile, Chunk]], client: Any, keep: Callable[..., None]) -> None:
+def _on_cluster(
+    job: Job, work: Iterator[tuple[Tile, Chunk]], client: Any, keep: Callable[..., None]
+) -> None:
     from dask import delayed
     from distributed import as_completed
 
@@ -88,7 +95,7 @@ def _on_cluster(job: Job, work: Iterator[tuple[Tile, Chunk]], client: Any, keep:
         if id(tile) not in shared:
             shared.clear()
             shared[id(tile)] = client.compute(delayed(tile, traverse=False, pure=False))
-        return client.submit(fit_chunk, replace(job), shared[id(tile)], chunk, pure=False)
+        return client.submit(fit_chunk, job, shared[id(tile)], chunk, pure=False)
 
     def room() -> int:
         return max(4 * sum(client.nthreads().values()), 16)

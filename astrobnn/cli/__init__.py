@@ -26,7 +26,10 @@ class _Commands(click.Group):
             sys.exit(2)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(__version__)
 def main() -> None:
     """Turn astronomical images into posteriors.
@@ -40,7 +43,9 @@ def main() -> None:
 
 
 @main.command("list")
-@click.option("--flags", "with_flags", is_flag=True, help="Load the plugins, and explain every flag.")
+@click.option(
+    "--flags", "with_flags", is_flag=True, help="Load the plugins, and explain every flag."
+)
 def list_plugins(with_flags: bool) -> None:
     """Show the installed tasks and backends.
 
@@ -53,12 +58,21 @@ def list_plugins(with_flags: bool) -> None:
     for kind in ("task", "backend"):
         click.echo(f"{kind.title()}s:")
         for name, targets in registry.plugins(kind).items():
-            click.echo(f"  {name:12}{' and '.join(targets)}{'  (in conflict)' * (len(targets) > 1)}")
+            click.echo(
+                f"  {name:12}{' and '.join(targets)}{'  (in conflict)' * (len(targets) > 1)}"
+            )
     if with_flags:
         click.echo("Flags:")
         for name, meaning in registry.all_flags().items():
             click.echo(f"  {name}\n{click.wrap_text(meaning, 96, ' ' * 6, ' ' * 6)}")
 
 
-for _command in (fitting.fit, fitting.catalog, fitting.demo, making.simulate, making.train, making.calibrate):
+for _command in (
+    fitting.fit,
+    fitting.catalog,
+    fitting.demo,
+    making.simulate,
+    making.train,
+    making.calibrate,
+):
     main.add_command(_command)

@@ -23,14 +23,22 @@ def progress_bar(title: str, unit: str) -> Iterator[Callable[..., None]]:
         progress.TimeRemainingColumn(),
     )
     console = Console(stderr=True)
-    with progress.Progress(*columns, console=console, disable=not console.is_terminal, transient=True, redirect_stdout=False) as bar:
+    with progress.Progress(
+        *columns,
+        console=console,
+        disable=not console.is_terminal,
+        transient=True,
+        redirect_stdout=False,
+    ) as bar:
         job = bar.add_task(title, total=None, status="")
 
         def update(done: int, total: int, status: str = "") -> None:
             if bar.tasks[0].total is None:  # work from before a resume is no part of the rate
                 bar.reset(job, total=total, completed=done, status="")
             speed = bar.tasks[0].speed
-            bar.update(job, completed=done, status=(f"{speed:.1f} {unit}/s " if speed else "") + status)
+            bar.update(
+                job, completed=done, status=(f"{speed:.1f} {unit}/s " if speed else "") + status
+            )
 
         yield update
 

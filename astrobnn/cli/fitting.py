@@ -16,12 +16,24 @@ from astrobnn.cli.display import progress_bar, show_counts, show_table
 
 @click.command()
 @click.argument("files", nargs=-1, required=True)
-@click.option("-o", "--output", metavar="TABLE", help="Write a row for each image: .fits, .ecsv or .csv.")
-@click.option("--posteriors", metavar="FOLDER", help="Keep each whole posterior there, as NAME.posterior.fits.")
+@click.option(
+    "-o", "--output", metavar="TABLE", help="Write a row for each image: .fits, .ecsv or .csv."
+)
+@click.option(
+    "--posteriors",
+    metavar="FOLDER",
+    help="Keep each whole posterior there, as NAME.posterior.fits.",
+)
 @options.fitting
 @options.reading
 @options.overwrite
-def fit(files: tuple[str, ...], output: str | None, posteriors: str | None, overwrite: bool, **given: Any) -> None:
+def fit(
+    files: tuple[str, ...],
+    output: str | None,
+    posteriors: str | None,
+    overwrite: bool,
+    **given: Any,
+) -> None:
     """Fit the object at the centre of each FITS file.
 
     \b
@@ -44,19 +56,28 @@ def fit(files: tuple[str, ...], output: str | None, posteriors: str | None, over
         result_format(path := writable(output, overwrite))
         if path.resolve() in {Path(file).resolve() for file in files}:
             raise InputError(f"{output} is one of the images. Choose another output")
-    kept = [Path(posteriors, Path(name).name.split(".fit")[0] + ".posterior.fits") for name in names] if posteriors else []
+    kept = (
+        [Path(posteriors, Path(name).name.split(".fit")[0] + ".posterior.fits") for name in names]
+        if posteriors
+        else []
+    )
     if len(set(kept)) < len(kept):
-        raise InputError("two images have the same name, and so would their posteriors. Fit them into two folders")
+        raise InputError(
+            "two images have the same name, and so would their posteriors. "
+            "Fit them into two folders"
+        )
     for path in kept:
         path.parent.mkdir(parents=True, exist_ok=True)
         writable(path, overwrite)
-    planes = {name: keywords.pop(name) for name in options.PLANES if name in keywords}
+    planes = options.take_planes(keywords)
     job = Job.configure(keywords.pop("task"), keywords.pop("backend"), planes=planes, **keywords)
 
     rows = []
     with progress_bar("Fitting", "images") as advance:
         advance(0, len(images))
-        for row, posterior in enumerate(in_order(job, ((partial(job.observe, image), row) for row, image in enumerate(images)))):
+        for row, posterior in enumerate(
+            in_order(job, ((partial(job.observe, image), row) for row, image in enumerate(images)))
+        ):
             if not posterior.draws and len(images) == 1:
                 raise InputError(posterior.message)
             if kept:
@@ -78,15 +99,23 @@ def fit(files: tuple[str, ...], output: str | None, posteriors: str | None, over
 @click.command()
 @click.argument("image", nargs=-1, required=True)
 @click.argument("catalog")
-@click.option("-o", "--output", required=True, metavar="TABLE", help="The results: .fits, .ecsv or .csv.")
-@click.option("--size", metavar="PIXELS|COLUMN", help="The stamps' side.  [default: from each object]")
-@click.option("--posteriors", metavar="FOLDER", help="Keep each whole posterior there, as ROW.fits.")
+@click.option(
+    "-o", "--output", required=True, metavar="TABLE", help="The results: .fits, .ecsv or .csv."
+)
+@click.option(
+    "--size", metavar="PIXELS|COLUMN", help="The stamps' side.  [default: from each object]"
+)
+@click.option(
+    "--posteriors", metavar="FOLDER", help="Keep each whole posterior there, as ROW.fits."
+)
 @click.option("--contact-sheet", metavar="PNG", help="Show the flagged fits in this file.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the cluster of this Dask scheduler.")
 @options.fitting
 @options.reading
 @options.overwrite
-def catalog(image: tuple[str, ...], catalog: str, scheduler: str | None, size: str | None, **given: Any) -> None:
+def catalog(
+    image: tuple[str, ...], catalog: str, scheduler: str | None, size: str | None, **given: Any
+) -> None:
     """Fit every object of CATALOG on one or more tiles. The same command resumes a stopped run.
 
     IMAGE may be the name of a column of paths, and --psf that of a column of FWHMs.
@@ -105,10 +134,18 @@ def catalog(image: tuple[str, ...], catalog: str, scheduler: str | None, size: s
             try:
                 from distributed import Client
             except ImportError as error:
-                raise InputError('--scheduler needs the extra [cluster]: pip install ".[cluster]"') from error
+                raise InputError(
+                    '--scheduler needs the extra [cluster]: pip install ".[cluster]"'
+                ) from error
             keywords["client"] = stack.enter_context(Client(scheduler))
         advance = stack.enter_context(progress_bar("Fitting", "objects"))
-        table = fit_catalog(tiles if tiles[1:] else tiles[0], catalog, size=size and options.value(size), progress=advance, **keywords)
+        table = fit_catalog(
+            tiles if tiles[1:] else tiles[0],
+            catalog,
+            size=size and options.value(size),
+            progress=advance,
+            **keywords,
+        )
     show_counts(table)
 
 
@@ -142,6 +179,9 @@ def demo(output: str, seed: int, overwrite: bool) -> None:
     for name in ("truth", "median", "lo", "hi"):
         table[name].info.format = ".3f"
     show_table(table)
-    click.echo(f"\nEffective draws: {posterior.diagnostics['ess']:.0f}. Flags: {', '.join(sorted(posterior.flags)) or 'none'}")
+    click.echo(
+        f"\nEffective draws: {posterior.diagnostics['ess']:.0f}. Flags: "
+        f"{', '.join(sorted(posterior.flags)) or 'none'}"
+    )
     posterior.plot_fit().savefig(path, dpi=110)
     click.echo(f"Saved {path}")

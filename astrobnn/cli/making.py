@@ -11,11 +11,21 @@ from astrobnn.cli.display import progress_bar, show_table
 
 
 @click.command()
-@click.option("-o", "--output", required=True, metavar="FOLDER", help="Gets a FITS file for each mock, and truth.ecsv.")
-@click.option("--count", default=100, show_default=True, type=click.IntRange(1), help="How many mocks.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="FOLDER",
+    help="Gets a FITS file for each mock, and truth.ecsv.",
+)
+@click.option(
+    "--count", default=100, show_default=True, type=click.IntRange(1), help="How many mocks."
+)
 @options.task
 @options.overwrite
-def simulate(output: str, count: int, task: str, seed: int, settings: dict[str, Any], overwrite: bool) -> None:
+def simulate(
+    output: str, count: int, task: str, seed: int, settings: dict[str, Any], overwrite: bool
+) -> None:
     """Write mock images that `astrobnn fit` reads, and a table of their truths.
 
     \b
@@ -30,8 +40,12 @@ def simulate(output: str, count: int, task: str, seed: int, settings: dict[str, 
 
 
 @click.command()
-@click.option("-o", "--output", default="model.zip", show_default=True, help="The model, to pass as --model.")
-@click.option("--recipe", default="default", show_default=True, help="Also tanoglidis2022 or fagin2024.")
+@click.option(
+    "-o", "--output", default="model.zip", show_default=True, help="The model, to pass as --model."
+)
+@click.option(
+    "--recipe", default="default", show_default=True, help="Also tanoglidis2022 or fagin2024."
+)
 @click.option("--steps", type=int, help="Optimiser steps.  [default: the recipe's]")
 @options.task
 @options.overwrite
@@ -52,13 +66,19 @@ def train(output: str, **given: Any) -> None:
 @click.command()
 @click.argument("image", required=False)
 @click.option("--count", default=200, show_default=True, help="How many mocks.")
-@click.option("--size", default=64, show_default=True, help="The side of the stamps cut from IMAGE.")
+@click.option(
+    "--size", default=64, show_default=True, help="The side of the stamps cut from IMAGE."
+)
 @click.option("-o", "--output", metavar="TABLE", help="Also write the table: .fits, .ecsv or .csv.")
-@click.option("--figure", metavar="PNG", help="Draw coverage, ranks and estimates against the truth.")
+@click.option(
+    "--figure", metavar="PNG", help="Draw coverage, ranks and estimates against the truth."
+)
 @options.fitting
 @options.reading
 @options.overwrite
-def calibrate(image: str | None, output: str | None, figure: str | None, overwrite: bool, **given: Any) -> None:
+def calibrate(
+    image: str | None, output: str | None, figure: str | None, overwrite: bool, **given: Any
+) -> None:
     """Check the error bars, on the task's mocks or on objects injected into IMAGE.
 
     \b
@@ -74,11 +94,14 @@ def calibrate(image: str | None, output: str | None, figure: str | None, overwri
     if figure:
         writable(figure, overwrite)
     keywords = options.keywords(given)
-    planes = {name: keywords.pop(name) for name in options.PLANES if name in keywords}
+    planes = options.take_planes(keywords)
     with progress_bar("Fitting", "mocks") as advance:
         result = calibration.calibrate(image=image, planes=planes, progress=advance, **keywords)
     show_table(table := result.table())
-    click.echo(f"\n{table.meta['fits']} fits, of which {table.meta['flagged']:.1%} are flagged. All are counted.")
+    click.echo(
+        f"\n{table.meta['fits']} fits, of which {table.meta['flagged']:.1%} are flagged. "
+        "All are counted."
+    )
     if output:
         write_results(table, output, overwrite)
     if figure:

@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from astrobnn.io.conventions import PLANE_KEYWORDS
+
 
 def value(text: str) -> Any:
     """A number, true, false, a list or a dict if the text is one, and otherwise the text."""
@@ -19,7 +21,9 @@ def value(text: str) -> Any:
     return text
 
 
-def _pairs(ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
+def _pairs(
+    ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, Any]:
     if wrong := [text for text in texts if "=" not in text]:
         raise click.BadParameter(f"{wrong[0]!r} is not NAME=VALUE")
     return {name: value(text) for name, text in (pair.split("=", 1) for pair in texts)}
@@ -37,8 +41,17 @@ def _stacked(*decorators: Any) -> Callable[[Any], Any]:
 overwrite = click.option("--overwrite", is_flag=True, help="Replace existing results.")
 task = _stacked(
     click.option("--task", default="lsbg", show_default=True, help="What to infer."),
-    click.option("--seed", default=0, show_default=True, help="The same seed gives the same answer."),
-    click.option("--set", "settings", multiple=True, callback=_pairs, metavar="NAME=VALUE", help="An option of the task, the backend or the recipe."),
+    click.option(
+        "--seed", default=0, show_default=True, help="The same seed gives the same answer."
+    ),
+    click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        callback=_pairs,
+        metavar="NAME=VALUE",
+        help="An option of the task, the backend or the recipe.",
+    ),
 )
 fitting = _stacked(
     task,
@@ -48,29 +61,46 @@ fitting = _stacked(
     click.option("--pixel-scale", type=float, help="Arcseconds per pixel."),
     click.option("--zeropoint", type=float, help="The magnitude of a flux of one."),
     click.option("--gain", type=float, help="Photons per unit, for counts with no error plane."),
-    click.option("--prior", "priors", multiple=True, callback=_pairs, metavar="NAME=LOW,HIGH", help="A uniform range, or one value to fix."),
+    click.option(
+        "--prior",
+        "priors",
+        multiple=True,
+        callback=_pairs,
+        metavar="NAME=LOW,HIGH",
+        help="A uniform range, or one value to fix.",
+    ),
     click.option("--draws", type=int, help="Draws for each posterior.  [default: 1000]"),
     click.option("--model", metavar="FILE", help="A model made by `astrobnn train`."),
 )
 reading = _stacked(
     click.option("--hdu", help="The image's HDU, by number or name."),
     click.option("--band", help="The one band to read from a file that has several."),
-    click.option("--bands", metavar="g,r,i", help="Fit these bands together: from one file, or from one file for each."),
+    click.option(
+        "--bands",
+        metavar="g,r,i",
+        help="Fit these bands together: from one file, or from one file for each.",
+    ),
     click.option("--error", metavar="FILE|HDU", help="The standard deviation."),
     click.option("--weight", metavar="FILE|HDU", help="The inverse variance."),
     click.option("--mask", metavar="FILE|HDU", help="Pixels to leave out."),
 )
-PLANES = "hdu", "band", "error", "weight", "mask"
 
 
 def keywords(given: dict[str, Any]) -> dict[str, Any]:
     """The keywords of `astrobnn.fit` and `astrobnn.read`, from those options that were set."""
     found = {name: item for name, item in given.items() if item is not None and name != "settings"}
     for name in found.keys() & {"psf", "hdu", "error", "weight", "mask"}:
-        found[name] = number if isinstance(number := value(found[name]), int | float) else found[name]
+        found[name] = (
+            number if isinstance(number := value(found[name]), int | float) else found[name]
+        )
     if "bands" in found:
         found["bands"] = found["bands"].split(",")
     return found | given["settings"]
+
+
+def take_planes(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Remove and return those that belong to `astrobnn.read`."""
+    return {name: keywords.pop(name) for name in PLANE_KEYWORDS if name in keywords}
 
 
 def images(files: tuple[str, ...], bands: list[str] | None) -> list[Any]:

@@ -55,7 +55,10 @@ class Grid(NamedTuple):
         (a, b, x0), (c, d, y0) = self.to_first
         det, x, y = a * d - b * c, x - x0, y - y0
         axes = []
-        for nodes, at in ((self.rows, (a * y - c * x) / det), (self.columns, (d * x - b * y) / det)):
+        for nodes, at in (
+            (self.rows, (a * y - c * x) / det),
+            (self.columns, (d * x - b * y) / det),
+        ):
             gaps = jnp.diff(nodes)
             before, after = jnp.append(gaps[0], gaps), jnp.append(gaps, gaps[-1])
             share = jnp.maximum(1 + jnp.minimum((at - nodes) / before, (nodes - at) / after), 0)
@@ -142,7 +145,9 @@ class Canvas:
         if band.psf is not None:
             taps = band.psf.factors
             if terms is not None:
-                taps = [np.pad(f[:, :terms], ((0, 0), (0, max(terms - f.shape[1], 0)))) for f in taps]
+                taps = [
+                    np.pad(f[:, :terms], ((0, 0), (0, max(terms - f.shape[1], 0)))) for f in taps
+                ]
         area = abs(np.linalg.det(band.to_first[:, :2]))
         x, y = band.from_first(focus.x, focus.y)
         (ys, rows), (xs, columns) = (
@@ -159,7 +164,9 @@ class Canvas:
     def image(self, task: Renders, shape: Values, amplitudes: Values) -> np.ndarray:
         """The model for one set of values."""
         table = np.array([list(shape.values())], np.float32)
-        scenes = _program(task, tuple(shape), tuple(amplitudes), 1, len(self.grid.rows))(table, self.grid)
+        scenes = _program(task, tuple(shape), tuple(amplitudes), 1, len(self.grid.rows))(
+            table, self.grid
+        )
         image = np.zeros((self.rows.shape[1], self.columns.shape[1]))
         for amplitude, scene in zip(amplitudes.values(), map(np.asarray, scenes), strict=True):
             part = scene if scene.ndim == 1 else project(scene, self.rows, self.columns)[:, 0]
@@ -181,7 +188,7 @@ class Canvas:
         return [np.concatenate(parts)[: len(table)] for parts in zip(*results, strict=True)]
 
 
-def _program(task: Renders, *signature: Any) -> Any:
+def _program(task: Any, *signature: Any) -> Any:
     with programs.LOCK:
         return _compile(task, *signature)
 
@@ -238,7 +245,9 @@ def component_names(task: Renders, parameters: tuple[str, ...]) -> tuple[str, ..
     return tuple(names)
 
 
-def split(task: Renders, values: Mapping[str, Any], observation: Observation) -> tuple[Values, list[Values]]:
+def split(
+    task: Any, values: Mapping[str, Any], observation: Observation
+) -> tuple[Values, list[Values]]:
     """Part values, or priors, into the shape and each band's amplitudes, without suffixes."""
     names = component_names(task, tuple(values))
     amplitudes = [
@@ -250,7 +259,7 @@ def split(task: Renders, values: Mapping[str, Any], observation: Observation) ->
 
 
 def model_images(
-    task: Renders, values: Values, observation: Observation, nodes: int = EXACT_NODES
+    task: Any, values: Values, observation: Observation, nodes: int = EXACT_NODES
 ) -> list[np.ndarray]:
     """The model in each band, on that band's pixels."""
     shape, amplitudes = split(task, values, observation)

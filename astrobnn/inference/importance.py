@@ -42,7 +42,9 @@ def pareto_smooth(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
 def resample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Indices of equally weighted draws, by systematic resampling, in random order."""
     edges = np.cumsum(weights)
-    return rng.permutation(np.searchsorted(edges, (np.arange(count) + rng.random()) / count * edges[-1]))
+    return rng.permutation(
+        np.searchsorted(edges, (np.arange(count) + rng.random()) / count * edges[-1])
+    )
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,9 @@ def _effective(weights: np.ndarray) -> float:
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
-def _adapt(points: np.ndarray, log_weights: np.ndarray, first: Student, rng: np.random.Generator) -> list[Student]:
+def _adapt(
+    points: np.ndarray, log_weights: np.ndarray, first: Student, rng: np.random.Generator
+) -> list[Student]:
     """Proposals that follow the weighted draws: one for all, and one for each part of them."""
     weights = np.exp(log_weights - log_weights.max())
     while _effective(weights) < min(60, np.count_nonzero(weights) / 2):
@@ -118,7 +122,9 @@ def importance_sample(best: Optimum, wanted: float, rng: np.random.Generator) ->
     values: Values = {name: np.empty(0) for name in problem.priors}
     for _ in range(ROUNDS):
         new = []
-        for proposal, share in zip(proposals, (0.5, 0.25, 0.25) if proposals[1:] else (1,), strict=False):
+        for proposal, share in zip(
+            proposals, (0.5, 0.25, 0.25) if proposals[1:] else (1,), strict=False
+        ):
             drawn, count = _allowed(problem, proposal, int(size * share), rng)
             new.append(drawn)
             tried.append((proposal, count))
@@ -138,7 +144,9 @@ def importance_sample(best: Optimum, wanted: float, rng: np.random.Generator) ->
     return Weighted(points, values, weights, ess, k)
 
 
-def _allowed(problem: Problem, proposal: Student, count: int, rng: np.random.Generator) -> tuple[np.ndarray, int]:
+def _allowed(
+    problem: Problem, proposal: Student, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, int]:
     """About `count` draws that the prior allows, and how many were drawn to get them."""
     share = np.isfinite(problem.log_prior(proposal.sample(64, rng))).mean()
     points = proposal.sample(int(count / max(share, 0.02)), rng)

@@ -66,7 +66,9 @@ class BinnedBand:
     exposure: np.ndarray | None = None
 
     @classmethod
-    def of(cls, task: Any, band: Observation, shape: Values, amplitudes: Values, level: int) -> BinnedBand:
+    def of(
+        cls, task: Any, band: Observation, shape: Values, amplitudes: Values, level: int
+    ) -> BinnedBand:
         """Bin a band around the object. With `amplitudes`, anchor it to the exact model too."""
         nodes, count, terms = LEVELS[level]
         focus = task.focus(shape)
@@ -85,11 +87,15 @@ class BinnedBand:
             exact = Canvas.around(band, focus._replace(core=focus.core / 4))
             model = exact.image(task, shape, amplitudes)
             parts = canvas.components(task, {k: [v] for k, v in shape.items()}, tuple(amplitudes))
-            coarse += sum(a * p[0].astype(float) for a, p in zip(amplitudes.values(), parts, strict=True))
+            coarse += sum(
+                a * p[0].astype(float) for a, p in zip(amplitudes.values(), parts, strict=True)
+            )
             residual = band.data - model
             binned, area = down @ model @ across.T, np.outer(*map(np.diff, edges))
             signal = np.sum(area * (binned - np.median(model[::4, ::4])) ** 2)
-            extras["coarseness"] = (np.sum(area * (binned - coarse) ** 2) / (signal or np.inf)) ** 0.5
+            extras["coarseness"] = (
+                np.sum(area * (binned - coarse) ** 2) / (signal or np.inf)
+            ) ** 0.5
             if band.gain:
                 weight = ~band.mask * 1.0
                 extras["counts"] = band.gain * rows @ (weight * band.data) @ columns.T
@@ -126,7 +132,11 @@ class BinnedBand:
         residuals are not returned.
         """
         parts = self.canvas.components(task, shapes, tuple(priors))
-        count, (target, flat), signs = len(parts[0]), self._constants, self.noise.signs(self._root.size)
+        count, (target, flat), signs = (
+            len(parts[0]),
+            self._constants,
+            self.noise.signs(self._root.size),
+        )
         vectors = [flat if part.ndim == 1 else self.whitened(part) for part in parts]
         scales = np.column_stack([part if part.ndim == 1 else np.ones(count) for part in parts])
         gram, overlap = np.empty((count, len(parts), len(parts))), np.empty((count, len(parts)))
@@ -191,7 +201,9 @@ class Problem:
         shape = {name: inside[name] for name in shape_priors}
         level = max(level, max(max(band.data.shape) for band in observation.bands) > SMALL)
         bands = tuple(
-            BinnedBand.of(task, band, shape, {k: anchor[k + band.suffix] for k in own if exact}, level)
+            BinnedBand.of(
+                task, band, shape, {k: anchor[k + band.suffix] for k in own if exact}, level
+            )
             for band, own in zip(observation.bands, own_priors, strict=True)
         )
         return cls(task, observation, priors, chart, bands, level)

@@ -52,7 +52,9 @@ def run_chain(
         state = sampler.run_mcmc(state, more, skip_initial_state_check=True)
         steps = sampler.iteration
         with np.errstate(invalid="ignore"):
-            tau = float(np.nan_to_num(sampler.get_autocorr_time(discard=steps // 5, tol=0), nan=steps).max())
+            tau = float(
+                np.nan_to_num(sampler.get_autocorr_time(discard=steps // 5, tol=0), nan=steps).max()
+            )
         needed = tau * max(LENGTH, 0.6 * draws / len(start))
         more = int(min(1.05 * needed - steps + 20, steps, max_steps - steps))
         if steps >= needed or more <= 0:
@@ -63,7 +65,11 @@ def run_chain(
 
 
 def sample_optimum(
-    best: Optimum, draws: int, max_steps: int, rng: np.random.Generator, start: np.ndarray | None = None
+    best: Optimum,
+    draws: int,
+    max_steps: int,
+    rng: np.random.Generator,
+    start: np.ndarray | None = None,
 ) -> Estimate:
     """Sample a problem, with walkers that begin near its best fit or at rows of `start`."""
     problem = best.problem

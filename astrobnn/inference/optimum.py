@@ -102,7 +102,11 @@ class Optimum:
                 if name in free
             ]
             absorbed += list(rows[1:] - rows[0]) if binned.band.informs_shape else []
-            noises.append(measure_noise(rows[0], np.array(absorbed), binned.weight, binned.edges, binned.band.crowded))
+            noises.append(
+                measure_noise(
+                    rows[0], np.array(absorbed), binned.weight, binned.edges, binned.band.crowded
+                )
+            )
         return noises
 
     def estimate(self, draws: Values) -> Estimate:
@@ -112,18 +116,22 @@ class Optimum:
         for binned in self.problem.bands:
             band, model = binned.band, np.asarray(binned.model)
             if binned.noise.correlated:
-                arrays["sky_plane" + band.suffix] = plane = fit_plane(band.data - model, band.weight)
+                arrays["sky_plane" + band.suffix] = plane = fit_plane(
+                    band.data - model, band.weight
+                )
                 model = model + plane
             arrays["model" + band.suffix] = model
             variance = np.maximum(model, 1e-10) / band.gain if band.gain else band.sigma**2
             stated = band.diagnostics.get("error_scale", 1.0)
             chi2 += np.sum((band.data - model) ** 2 / variance, where=~band.mask) * stated**2
-            pixels += np.count_nonzero(~band.mask)
+            pixels += int(np.sum(~band.mask))
             if not band.white:
                 found = binned.noise.report() | {"noise_scale": binned.noise.scale * stated}
                 diagnostics |= {name + band.suffix: value for name, value in found.items()}
         free = sum(not prior.fixed for prior in self.problem.priors.values())
-        return Estimate(draws, {"reduced_chi2": chi2 / (pixels - free), **diagnostics}, arrays=arrays)
+        return Estimate(
+            draws, {"reduced_chi2": chi2 / (pixels - free), **diagnostics}, arrays=arrays
+        )
 
 
 def descend(problem: Problem, start: Values, tolerance: float = 0.05, steps: int = 30) -> Optimum:
@@ -156,7 +164,9 @@ def rough_optimum(task: Any, observation: Observation, priors: Priors, start: Va
     return best
 
 
-def optimize(task: Any, observation: Observation, priors: Priors, start: Values | None = None) -> Optimum:
+def optimize(
+    task: Any, observation: Observation, priors: Priors, start: Values | None = None
+) -> Optimum:
     """Find the best fit of a task that `Renders`, and anchor the likelihood there.
 
     The search begins at `start`, or at the task's own guess. A fit that the task made in
@@ -177,7 +187,10 @@ def optimize(task: Any, observation: Observation, priors: Priors, start: Values 
         best = descend(problem, values)
         if start:
             rival = descend(problem, values | start, tolerance=1, steps=4)
-            best, start = descend(problem, rival.values) if rival.cost < best.cost - 1 else best, None
+            best, start = (
+                descend(problem, rival.values) if rival.cost < best.cost - 1 else best,
+                None,
+            )
         values, move = best.values, best.point - anchor.point
         if move @ best.hessian @ move < 9:
             break

@@ -6,7 +6,8 @@ from typing import Any
 
 #: What a plane holds, by the words in its name. Earlier kinds win: ``SCI_RMS`` is an error.
 PLANES = {
-    "other": "VAR_POISSON VAR_RNOISE VAR_FLAT CON CTX CONTEXT AREA SAMP TIME EXP EXPMAP NEXP SEG SEGMAP "
+    "other": "VAR_POISSON VAR_RNOISE VAR_FLAT CON CTX CONTEXT AREA SAMP TIME EXP EXPMAP NEXP SEG "
+    "SEGMAP "
     "BKG BACKGROUND SKY MODEL RESIDUAL WCSDVARR D2IMARR",
     "psf": "PSF PSFIMAGE",
     "inverse_variance": "INVVAR IVAR IVM INVERSE_VARIANCE",
@@ -19,25 +20,56 @@ PLANES = {
 #: The cards that may hold that name, most telling first. NOIRLab's ``PRODTYPE`` comes last.
 NAME_CARDS = "EXTTYPE", "EXTNAME", "IMAGETYP", "IMTYPE", "PRODTYPE"
 #: What `astropy.nddata.CCDData.write` puts in ``UTYPE``.
-UNCERTAINTY_TYPES = {"StdDevUncertainty": "error", "VarianceUncertainty": "variance", "InverseVariance": "inverse_variance"}
+UNCERTAINTY_TYPES = {
+    "StdDevUncertainty": "error",
+    "VarianceUncertainty": "variance",
+    "InverseVariance": "inverse_variance",
+}
+#: The keywords of `astrobnn.read` that choose an image and its planes.
+PLANE_KEYWORDS = "hdu", "band", "error", "weight", "mask"
 BAND_CARDS = "BAND", "FILTER", "FILTNAM1", "FPA.FILTER"
 #: Arcseconds per pixel, for an image with no WCS.
 SCALE_CARDS = "PIXSCALE", "PIXSCAL1", "PIXSCAL", "PIXELSCL", "SECPIX", "SECPIX1", "PIXEL_SCALE"
 #: The magnitude of a flux of one, in the image's own unit.
-ZEROPOINT_CARDS = "MAGZERO", "MAGZP", "MAGZEROP", "PHOTZP", "ZEROPT", "ZEROPNT", "ZEROPOINT", "ZPAB", "ZP_AB", "ABMAGZP", "ZP"
+ZEROPOINT_CARDS = (
+    "MAGZERO",
+    "MAGZP",
+    "MAGZEROP",
+    "PHOTZP",
+    "ZEROPT",
+    "ZEROPNT",
+    "ZEROPOINT",
+    "ZPAB",
+    "ZP_AB",
+    "ABMAGZP",
+    "ZP",
+)
 #: The same for one count a second, so the exposure time comes in.
 RATE_ZEROPOINT_CARDS = "MAGZPT", "FPA.ZP"
 #: Spellings of units that Astropy does not know.
 UNITS = {
     "electrons": "electron", "e-": "electron", "e": "electron", "counts": "count", "cts": "count",
-    "adus": "adu", "dn": "adu", "dns": "adu", "nanomaggies": "nanomaggy", "nmgy": "nanomaggy", "sec": "s",
-    "s": "s", "second": "s", "jy": "Jy", "njy": "nJy", "ujy": "uJy", "pixel": "pix",
+    "adus": "adu", "dn": "adu", "dns": "adu", "nanomaggies": "nanomaggy", "nmgy": "nanomaggy",
+    "sec": "s", "s": "s", "second": "s", "jy": "Jy", "njy": "nJy", "ujy": "uJy", "pixel": "pix",
 }  # fmt: skip
 #: Mask planes, named by ``MP_*`` cards (HSC, Rubin), that do not make a pixel bad. In a deep
 #: coadd nearly every pixel was interpolated, clipped or at a chip's edge in some exposure.
 HARMLESS_PLANES = frozenset(
-    "DETECTED DETECTED_NEGATIVE NOT_DEBLENDED BRIGHT_OBJECT CLIPPED CROSSTALK INEXACT_PSF REJECTED "
-    "SENSOR_EDGE CELL_EDGE INJECTED INJECTED_CORE FAKE".split()
+    [
+        "DETECTED",
+        "DETECTED_NEGATIVE",
+        "NOT_DEBLENDED",
+        "BRIGHT_OBJECT",
+        "CLIPPED",
+        "CROSSTALK",
+        "INEXACT_PSF",
+        "REJECTED",
+        "SENSOR_EDGE",
+        "CELL_EDGE",
+        "INJECTED",
+        "INJECTED_CORE",
+        "FAKE",
+    ]
 )
 
 
@@ -65,7 +97,12 @@ SURVEYS = (
     # INVALID alone: other bits mark detected objects.
     Survey("Euclid", {"TELESCOP": ("EUCLID",)}, ("FLAG", 1)),
     # Bits 2 to 7 are saturated, or bad in every exposure. The others outline stars and galaxies.
-    Survey("Legacy Surveys", {"SURVEY": ("DECALS", "LEGACYSURVEY", "BASS", "MZLS")}, ("MASKBITS", 0b1111_1100), 22.5),
+    Survey(
+        "Legacy Surveys",
+        {"SURVEY": ("DECALS", "LEGACYSURVEY", "BASS", "MZLS")},
+        ("MASKBITS", 0b1111_1100),
+        22.5,
+    ),
     Survey("Pan-STARRS", {"PSCAMERA": ("GPC",), "FPA.TELESCOPE": ("PS1",)}, weight="variance"),
 )
 
@@ -73,6 +110,9 @@ SURVEYS = (
 def survey(header: Any) -> Survey:
     """The survey of a header with upper-case keys."""
     for known in SURVEYS:
-        if any(str(header.get(card, "")).upper().startswith(starts) for card, starts in known.marks.items()):
+        if any(
+            str(header.get(card, "")).upper().startswith(starts)
+            for card, starts in known.marks.items()
+        ):
             return known
     return Survey("any other")

@@ -68,7 +68,9 @@ def celestial(wcs: Any, meta: Any, hdus: Any = None) -> Any:
             try:
                 wcs = WCS(header.meta, hdus)
             except (ValueError, KeyError, MemoryError) as error:
-                raise InputError(f"the header's WCS cannot be read: {error}. Mend or delete its cards") from error
+                raise InputError(
+                    f"the header's WCS cannot be read: {error}. Mend or delete its cards"
+                ) from error
     if not getattr(wcs, "has_celestial", False):
         return None
     return wcs if wcs.naxis == 2 else wcs.celestial
@@ -98,7 +100,11 @@ def unit(meta: Any) -> u.UnitBase:
 @lru_cache
 def _parse_unit(text: str) -> u.UnitBase:
     for spelling in (text, text.lower()):
-        spelling = re.sub(r"[A-Za-z]+(-(?!\d))?", lambda word: conventions.UNITS.get(word[0].lower(), word[0]), spelling)
+        spelling = re.sub(
+            r"[A-Za-z]+(-(?!\d))?",
+            lambda word: conventions.UNITS.get(word[0].lower(), word[0]),
+            spelling,
+        )
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", u.UnitsWarning)
             parsed = u.Unit(spelling, parse_strict="silent")
@@ -122,10 +128,16 @@ def zeropoint(meta: Any, image_unit: u.UnitBase, scale: float | None) -> float |
     header, found = cards(meta), {}
     if physical := _unit_zeropoint(image_unit):
         # The pixels have been converted, and cards left over from before that no longer apply.
-        value, surface = physical
-        return value if not surface else scale and value - 5 * math.log10(scale)
+        implied, surface = physical
+        return implied if not surface else scale and implied - 5 * math.log10(scale)
     exposure = number(header, "EXPTIME")
-    seconds = 0.0 if u.s in image_unit.bases else 2.5 * math.log10(exposure) if exposure and exposure > 0 else None
+    seconds = (
+        0.0
+        if u.s in image_unit.bases
+        else 2.5 * math.log10(exposure)
+        if exposure and exposure > 0
+        else None
+    )
     for card in conventions.ZEROPOINT_CARDS:
         # Zero is a placeholder, except where KiDS states it.
         if (value := number(header, card)) is not None and (value or card == "PHOTZP"):
@@ -136,9 +148,18 @@ def zeropoint(meta: Any, image_unit: u.UnitBase, scale: float | None) -> float |
     if (flux := number(header, "FLUXMAG0")) and flux > 0:
         found["FLUXMAG0"] = 2.5 * math.log10(flux)
     density, wavelength = number(header, "PHOTFLAM"), number(header, "PHOTPLAM")
-    if density and wavelength and density > 0 and wavelength > 0 and image_unit.bases and seconds is not None:
+    if (
+        density
+        and wavelength
+        and density > 0
+        and wavelength > 0
+        and image_unit.bases
+        and seconds is not None
+    ):
         found["PHOTFLAM"] = -2.5 * math.log10(density * wavelength**2) - 2.408 + seconds
     if found and np.ptp(list(found.values())) > AGREEMENT:
         listing = ", ".join(f"{value:.3f} from {card}" for card, value in found.items())
-        raise InputError(f"the header's zero points disagree: {listing}. Pass zeropoint= to settle it")
+        raise InputError(
+            f"the header's zero points disagree: {listing}. Pass zeropoint= to settle it"
+        )
     return next(iter(found.values()), conventions.survey(header).zeropoint)

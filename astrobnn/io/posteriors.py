@@ -42,12 +42,20 @@ def write_posterior(posterior: Posterior, path: str | os.PathLike[str], overwrit
         fits.Column(_ascii(name), "D", _ascii(str(posterior.units[name])), array=column)
         for name, column in posterior.draws.items()
     ]
-    hdus = [fits.PrimaryHDU(), fits.BinTableHDU.from_columns(columns, name="SAMPLES"), json_hdu(record)]
+    hdus = [
+        fits.PrimaryHDU(),
+        fits.BinTableHDU.from_columns(columns, name="SAMPLES"),
+        json_hdu(record),
+    ]
     hdus[0].header["ABNNPOST"] = FORMAT, "astrobnn posterior, format version"
     for name, array in posterior.arrays.items():
         wcs = posterior.wcs.get(name[4:]) if name.startswith("data") else None
         header = None if wcs is None else wcs.to_header(relax=True)
-        hdus.append(fits.ImageHDU(array.astype("u1") if array.dtype == bool else array, header, _ascii(name)))
+        hdus.append(
+            fits.ImageHDU(
+                array.astype("u1") if array.dtype == bool else array, header, _ascii(name)
+            )
+        )
     with replacing(path) as partial:
         fits.HDUList(hdus).writeto(partial)
 
@@ -66,10 +74,17 @@ def read_posterior(path: str | os.PathLike[str]) -> Posterior:
         if "RECORD" not in hdus:
             raise ValueError("its record is missing")
         record = json.loads(hdus["RECORD"].data[0][0])
-        draws = {name: hdus["SAMPLES"].data.field(i).astype(float) for i, name in enumerate(record["draws"])}
+        draws = {
+            name: hdus["SAMPLES"].data.field(i).astype(float)
+            for i, name in enumerate(record["draws"])
+        }
         images = dict(zip(record["arrays"], hdus[3:], strict=True))
         arrays = {name: hdu.data.astype(record["arrays"][name]) for name, hdu in images.items()}
-        wcs = {name[4:]: headers.celestial(None, hdu.header) for name, hdu in images.items() if "CTYPE1" in hdu.header}
+        wcs = {
+            name[4:]: headers.celestial(None, hdu.header)
+            for name, hdu in images.items()
+            if "CTYPE1" in hdu.header
+        }
     units = {name: u.Unit(text, parse_strict="silent") for name, text in record["units"].items()}
     facts = frozenset(record["flags"]), record["message"], record["diagnostics"], record["meta"]
     return Posterior(draws, units, *facts, arrays.copy, wcs)

@@ -60,7 +60,9 @@ def mixture_estimate(
     """
     changed = {k: prior for k, prior in priors.items() if not prior.fixed and prior != trained[k]}
     for factor in (1.25, 8, 40):
-        z = rng.standard_normal((len(means), math.ceil(factor * max(draws, 256) / len(means)), means.shape[1]))
+        z = rng.standard_normal(
+            (len(means), math.ceil(factor * max(draws, 256) / len(means)), means.shape[1])
+        )
         points = (means[:, None] + z @ roots.swapaxes(1, 2)).reshape(-1, means.shape[1])
         values, shift = _condition(points, decode, priors)
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -86,7 +88,9 @@ def mixture_estimate(
     )
 
 
-def _condition(points: np.ndarray, decode: Callable[[np.ndarray], Values], priors: Priors) -> tuple[Values, float]:
+def _condition(
+    points: np.ndarray, decode: Callable[[np.ndarray], Values], priors: Priors
+) -> tuple[Values, float]:
     """Move draws onto the fixed values by regression, which is exact for a linear function.
 
     Also returns how many sigmas the farthest fixed value is from the network's answer.

@@ -142,7 +142,9 @@ class Conv2DFlipout(Flipout):
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         """The shape of the outputs."""
-        sides = (-(-side // step) for side, step in zip(input_shape[1:3], self.strides, strict=True))
+        sides = (
+            -(-side // step) for side, step in zip(input_shape[1:3], self.strides, strict=True)
+        )
         return input_shape[0], *sides, self.units
 
 

@@ -47,7 +47,9 @@ class Model:
             try:
                 network.load_weights(path)
             except (OSError, ValueError) as error:
-                raise InputError("the model's weights do not fit its recipe. Train it again") from error
+                raise InputError(
+                    "the model's weights do not fit its recipe. Train it again"
+                ) from error
         return network
 
     @cached_property
@@ -60,7 +62,7 @@ class Model:
         return {}
 
     def __call__(self, encoded: Arrays) -> np.ndarray:
-        """The outputs of every pass. The passes' weights are drawn once, and are always the same."""
+        """The outputs of every pass. Their weights are drawn once, and are always the same."""
         from astrobnn import programs
 
         inputs = {name: np.asarray(encoded[name], np.float32) for name in self.card["inputs"]}
@@ -68,14 +70,19 @@ class Model:
         with programs.LOCK:
             if shapes not in self._programs:
                 key = repr((self.digest, self.card, shapes, __version__))
-                self._programs[shapes] = programs.program("network", lambda: self._lower(inputs), (inputs,), key)
+                self._programs[shapes] = programs.program(
+                    "network", lambda: self._lower(inputs), (inputs,), key
+                )
         return np.asarray(self._programs[shapes](inputs)[0], float)
 
     def _lower(self, inputs: Arrays) -> Any:
         import jax
 
         network = self.network()
-        state = [[v.value for v in group] for group in (network.trainable_variables, network.non_trainable_variables)]
+        state = [
+            [v.value for v in group]
+            for group in (network.trainable_variables, network.non_trainable_variables)
+        ]
 
         def forward(inputs: Arrays) -> list[Any]:
             with jax.ensure_compile_time_eval():
@@ -104,7 +111,8 @@ def find_model(model: str | os.PathLike[str], task: Any) -> Path:
     path = shipped.get(str(model)) or Path(model).expanduser()
     if not path.is_file():
         raise InputError(
-            f"there is no model {str(model)!r}. This task ships with: {', '.join(sorted(shipped)) or 'none'}. "
+            f"there is no model {str(model)!r}. This task ships with: "
+            f"{', '.join(sorted(shipped)) or 'none'}. "
             "Make one with `astrobnn train`, and pass its path as model="
         )
     return path
@@ -129,7 +137,12 @@ def _load(path: Path, modified: int, task: Any) -> Model:
         raise InputError(f"{path} has model format {version}. Upgrade astrobnn to read it")
     if trained_for != (name := registry.name_of("task", task)):
         raise InputError(f"{path} was trained for the task {trained_for!r}, not for {name!r}")
-    return Model(card, weights, replace(task, **card["options"]), _recipe(task, card["recipe"], card["settings"]))
+    return Model(
+        card,
+        weights,
+        replace(task, **card["options"]),
+        _recipe(task, card["recipe"], card["settings"]),
+    )
 
 
 def _recipe(task: Any, name: str, settings: dict[str, Any]) -> Recipe:
@@ -172,12 +185,16 @@ def train(
     task = registry.load("task", task)
     task, plan = registry.with_options(options, task, _recipe(task, recipe, {}))
     if not isinstance(task, Simulates):
-        raise InputError(f"the task {registry.name_of('task', task)!r} has no simulator to train on")
+        raise InputError(
+            f"the task {registry.name_of('task', task)!r} has no simulator to train on"
+        )
     output = writable(output, overwrite)
     from astrobnn.networks.training import fit_network
 
     checkpoint = output.with_name(output.name + ".checkpoint.npz")
-    network, history = fit_network(task, plan, seed, checkpoint, lambda done, status: progress(done, plan.steps, status))
+    network, history = fit_network(
+        task, plan, seed, checkpoint, lambda done, status: progress(done, plan.steps, status)
+    )
     save_model(output, task, recipe, plan, seed, network, history)
     checkpoint.unlink()
     return output
@@ -192,16 +209,22 @@ def save_model(
     rng = np.random.default_rng([seed, 0, 1])
     count = max(min(VALIDATION, recipe.steps * recipe.batch) // recipe.batch, 1)
     batches = [recipe.examples(task, rng, recipe.batch) for _ in range(count)]
-    forward = jax.jit(lambda batch: network.stateless_call(
-        network.trainable_variables, network.non_trainable_variables,
-        {key: batch[key].astype("float32") for key in network.input})[0])
+    forward = jax.jit(
+        lambda batch: network.stateless_call(
+            network.trainable_variables,
+            network.non_trainable_variables,
+            {key: batch[key].astype("float32") for key in network.input},
+        )[0]
+    )
     scores = [recipe.loss(forward(batch), batch) for batch in batches]
     card = {
         "format": FORMAT,
         "astrobnn": __version__,
         "task": registry.name_of("task", task),
         # A folder's place on the trainer's machine means nothing elsewhere.
-        "options": {k: Path(v).name if isinstance(v, str | Path) else v for k, v in asdict(task).items()},
+        "options": {
+            k: Path(v).name if isinstance(v, str | Path) else v for k, v in asdict(task).items()
+        },
         "recipe": name,
         "settings": asdict(recipe),
         "seed": seed,

@@ -38,7 +38,10 @@ class Recipe(ABC):
     def __post_init__(self) -> None:
         for name in ("steps", "batch", "reuse", "learning_rate"):
             value = getattr(self, name)
-            if not isinstance(value, int | (float if name == "learning_rate" else int)) or value <= 0:
+            if (
+                not isinstance(value, int | (float if name == "learning_rate" else int))
+                or value <= 0
+            ):
                 raise InputError(f"{name} is {value!r}. Give a number above zero")
 
     @abstractmethod

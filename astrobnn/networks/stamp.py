@@ -45,7 +45,9 @@ def _layout(task: Any) -> _Layout:
     priors = task.default_priors(observations[0])
     logarithmic = np.array([prior.logarithmic for prior in priors.values()])
     table = _plain(list(truths), list(priors), logarithmic)
-    return _Layout(observations[0].data.shape, list(priors), logarithmic, table.mean(0), table.std(0) + 1e-12)
+    return _Layout(
+        observations[0].data.shape, list(priors), logarithmic, table.mean(0), table.std(0) + 1e-12
+    )
 
 
 @dataclass(frozen=True)
@@ -58,11 +60,16 @@ class StampRecipe(Recipe):
         from astrobnn.networks.layers import Layers
 
         layout, make = _layout(task), Layers(seed)
-        image, conditions = keras.Input((*layout.shape, 2), name="image"), keras.Input((3,), name="conditions")
+        image, conditions = (
+            keras.Input((*layout.shape, 2), name="image"),
+            keras.Input((3,), name="conditions"),
+        )
         x = image
         for units in (16, 32, 32):
             x = make.conv(units, "silu", strides=(2, 2))(x)
-        x = make.dense(96, "silu")(keras.ops.concatenate([keras.layers.Flatten()(x), conditions], -1))
+        x = make.dense(96, "silu")(
+            keras.ops.concatenate([keras.layers.Flatten()(x), conditions], -1)
+        )
         outputs = make.dense(head_size(len(layout.names)), gain=0.01)(x)
         return keras.Model({"image": image, "conditions": conditions}, outputs)
 
@@ -70,15 +77,22 @@ class StampRecipe(Recipe):
         signal = np.where(observation.mask, 0, np.arcsinh(observation.data / observation.sigma / 3))
         fwhm = observation.psf.fwhm if observation.psf else 1.0
         conditions = np.log(np.median(observation.sigma)) / 3, np.log(fwhm), signal.max() / 3
-        return {"image": np.stack([signal, observation.mask], -1), "conditions": np.array(conditions)}
+        return {
+            "image": np.stack([signal, observation.mask], -1),
+            "conditions": np.array(conditions),
+        }
 
     def examples(self, task: Any, rng: np.random.Generator, count: int) -> Arrays:
         """The task's own simulations."""
         layout = _layout(task)
         observations, truths = zip(*task.simulate(rng, count), strict=True)
         rows = [self._inputs(observation) for observation in observations]
-        target = (_plain(list(truths), layout.names, layout.logarithmic) - layout.mean) / layout.scale
-        return {name: np.array([row[name] for row in rows], "f4") for name in rows[0]} | {"target": target.astype("f4")}
+        target = (
+            _plain(list(truths), layout.names, layout.logarithmic) - layout.mean
+        ) / layout.scale
+        return {name: np.array([row[name] for row in rows], "f4") for name in rows[0]} | {
+            "target": target.astype("f4")
+        }
 
     def loss(self, outputs: Any, batch: Arrays) -> Arrays:
         """The negative log density of the truth."""
@@ -87,7 +101,9 @@ class StampRecipe(Recipe):
     def encode(self, task: Any, observation: Observation) -> Arrays:
         """The same inputs for every pass."""
         if observation.data.shape != (shape := _layout(task).shape):
-            raise InputError(f"this model takes stamps of shape {shape}, not {observation.data.shape}")
+            raise InputError(
+                f"this model takes stamps of shape {shape}, not {observation.data.shape}"
+            )
         return {k: np.repeat(v[None], PASSES, 0) for k, v in self._inputs(observation).items()}
 
     def propose(self, task: Any, outputs: np.ndarray, encoded: Arrays) -> Values:
@@ -107,4 +123,6 @@ class StampRecipe(Recipe):
         """The mixture of the passes' Gaussians."""
         means, whiteners = unpack(outputs)
         trained, decode = task.default_priors(observation), _layout(task).decode
-        return mixture_estimate(means, np.linalg.inv(whiteners), decode, priors, trained, draws, rng)
+        return mixture_estimate(
+            means, np.linalg.inv(whiteners), decode, priors, trained, draws, rng
+        )

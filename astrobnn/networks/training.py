@@ -117,4 +117,4 @@ def _restore(checkpoint: Path, state: Any, settings: str) -> tuple[Any, dict[str
                 f"{checkpoint} is from a run with other settings, {log['settings']}. "
                 "Repeat those, or choose another output"
             )
-        return tree.unflatten([stored[f"arr_{i}"] for i in range(len(leaves))]), log
+        return jax.tree.unflatten(tree, [stored[f"arr_{i}"] for i in range(len(leaves))]), log

@@ -31,7 +31,9 @@ def sky_level(observation: Observation) -> float:
     step = 1 + max(observation.data.shape) // 128
     step = 1 if observation.mask[::step, ::step].all() else step
     valid = ~observation.mask[::step, ::step]
-    rows, columns = (np.arange(len(n)) - n @ np.arange(len(n)) / n.sum() for n in (valid.sum(1), valid.sum(0)))
+    rows, columns = (
+        np.arange(len(n)) - n @ np.arange(len(n)) / n.sum() for n in (valid.sum(1), valid.sum(0))
+    )
     distance = np.sqrt(rows[:, None] ** 2 + columns**2)[valid]
     outer = np.sort(observation.data[::step, ::step][valid][distance >= 0.999 * distance.mean()])
     return float(outer[len(outer) // 2] + outer[(len(outer) - 1) // 2]) / 2
@@ -61,16 +63,23 @@ def locate(observation: Observation) -> Blob:
         (ys, rows), (xs, columns) = (_filters(pixels, width) for pixels in signal.shape)
         snr = rows @ signal @ columns.T / np.sqrt(rows**2 @ weight @ columns.T**2 + 1e-3)
         # The logarithm keeps a bright neighbour from outbidding a faint target in the right place.
-        score = np.arcsinh(snr / 3) - observation.distance2(xs, ys[:, None]) / (2 * (reach**2 + width**2))
+        score = np.arcsinh(snr / 3) - observation.distance2(xs, ys[:, None]) / (
+            2 * (reach**2 + width**2)
+        )
         i, j = divmod(int(score.argmax()), len(xs))
         best, width = max(best, (score[i, j], xs[j], ys[i], width)), 2 * width
 
     _, x, y, width = map(float, best)
     for _ in range(4):
-        dy, dx = (gaussian_powers((np.arange(n) - c) / width, 1, 5).astype("f4") for n, c in zip(signal.shape, (y, x), strict=True))
+        dy, dx = (
+            gaussian_powers((np.arange(n) - c) / width, 1, 5).astype("f4")
+            for n, c in zip(signal.shape, (y, x), strict=True)
+        )
         m, norm = dy @ signal @ dx.T, float(dy[0] ** 2 @ weight @ dx[0] ** 2) + 1e-3
         snr = float(m[0, 0]) / norm**0.5
-        (_, mx, mxx, _, mx4), (my, mxy, *_), (myy, _, mxxyy, *_), _, (my4, *_) = (m / (max(snr, 5) * norm**0.5)).tolist()
+        (_, mx, mxx, _, mx4), (my, mxy, *_), (myy, _, mxxyy, *_), _, (my4, *_) = (
+            m / (max(snr, 5) * norm**0.5)
+        ).tolist()
         peak, error = max(snr, 3) / norm**0.5 * sigma, sigma * (np.pi * width**2 / norm) ** 0.5
         blob = Blob(x, y, width, peak, sky, snr, error, mxx - myy, 2 * mxy, mx4 + 2 * mxxyy + my4)
         x = _within(x + width * _within(1.5 * mx, -0.7, 0.7), 0, signal.shape[1] - 1)

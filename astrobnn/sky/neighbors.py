@@ -21,7 +21,8 @@ SEED, EDGE = 3.2, 1.5
 SEED_CONTRAST, EDGE_CONTRAST = 0.12, 0.05
 #: A footprint grows by a pixel and by this share of its radius, for the wings beneath the noise.
 GROWTH = 0.15
-#: In filter widths: the target's centre, where no neighbour is looked for, and a faint source's reach.
+#: In filter widths: the target's centre, where no neighbour is looked for, and a faint source's
+#: reach.
 CORE, REACH = 0.8, 2.5
 #: The share of its significance that a compact source has above its surroundings. A star has 0.8.
 COMPACT = 0.5
@@ -55,7 +56,10 @@ class Smoother:
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         """The significance of a source at each pixel."""
-        return self._blur(np.where(self.band.mask, 0, image / self.band.sigma), self.width) / self._norm
+        return (
+            self._blur(np.where(self.band.mask, 0, image / self.band.sigma), self.width)
+            / self._norm
+        )
 
     def peaks(self, significance: np.ndarray, least: Any) -> tuple[np.ndarray, np.ndarray]:
         """Local maxima that stand above their surroundings by `least`, and by how much."""
@@ -91,7 +95,9 @@ def _grown(labels: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     boxes, areas = ndimage.find_objects(labels), np.bincount(labels.ravel())
     for label in chosen:
         reach = 1 + GROWTH * (areas[label] / np.pi) ** 0.5
-        box = tuple(slice(max(s.start - int(reach), 0), s.stop + int(reach)) for s in boxes[label - 1])
+        box = tuple(
+            slice(max(s.start - int(reach), 0), s.stop + int(reach)) for s in boxes[label - 1]
+        )
         mask[box] |= ndimage.distance_transform_edt(labels[box] != label) <= reach
     return mask
 
@@ -114,7 +120,13 @@ def first_mask(smooth: Smoother) -> tuple[np.ndarray, tuple[float, float]]:
             from photutils.segmentation import deblend_sources
 
             segments = deblend_sources(
-                significance, segments, 5, labels=blended, n_levels=12, contrast=0, progress_bar=False
+                significance,
+                segments,
+                5,
+                labels=blended,
+                n_levels=12,
+                contrast=0,
+                progress_bar=False,
             )
         labels = segments.data
         # The target is the segment with the most light near where it is expected.
@@ -134,10 +146,12 @@ def first_mask(smooth: Smoother) -> tuple[np.ndarray, tuple[float, float]]:
     return mask, (blob.x, blob.y)
 
 
-def _interloper(smooth: Smoother, mask: np.ndarray, significance: np.ndarray, height: np.ndarray) -> Any:
+def _interloper(
+    smooth: Smoother, mask: np.ndarray, significance: np.ndarray, height: np.ndarray
+) -> Any:
     """A disc over the target's brightest peak, if that is a compact source off its centre."""
     band = smooth.band
-    row, column = np.unravel_index(height.argmax(), height.shape)
+    row, column = divmod(int(height.argmax()), height.shape[1])
     if height[row, column] < COMPACT * significance[row, column]:
         return False
     disc = smooth.disc(column, row, height[row, column])
@@ -150,7 +164,11 @@ def _interloper(smooth: Smoother, mask: np.ndarray, significance: np.ndarray, he
 
 
 def residual_mask(
-    smooth: Smoother, residual: np.ndarray, target: np.ndarray, centre: tuple[float, float], known: np.ndarray
+    smooth: Smoother,
+    residual: np.ndarray,
+    target: np.ndarray,
+    centre: tuple[float, float],
+    known: np.ndarray,
 ) -> tuple[np.ndarray, float]:
     """Mask the sources that a fit has left over. `target` is its model without the sky.
 
@@ -175,7 +193,9 @@ def residual_mask(
         on_top = significance[row, column] < light[row, column]
         if on_top and height[row, column] < COMPACT * significance[row, column]:
             continue
-        radius = smooth.width * (REACH - on_top + np.log(height[row, column] / SEED) * (1 - on_top / 2))
+        radius = smooth.width * (
+            REACH - on_top + np.log(height[row, column] / SEED) * (1 - on_top / 2)
+        )
         top, left = (max(int(at - radius), 0) for at in (row, column))
         box = slice(top, int(row + radius) + 2), slice(left, int(column + radius) + 2)
         reach[box] |= np.hypot(y[box[0]] - row, x[:, box[1]] - column) <= radius
@@ -183,7 +203,9 @@ def residual_mask(
         return reach, 0.0
     if bright.any():
         reach |= ndimage.distance_transform_edt(~bright) <= REACH * smooth.width
-    segments = _segments(significance, np.maximum(EDGE * noise, EDGE_CONTRAST * light), band.mask | ~reach)
+    segments = _segments(
+        significance, np.maximum(EDGE * noise, EDGE_CONTRAST * light), band.mask | ~reach
+    )
     mask = _grown(segments.data, np.setdiff1d(segments.data[peaks | bright], [0]))
     mask &= ~(core & (significance < SEED_CONTRAST * light))
     return mask, float(np.max(significance, where=mask, initial=0))

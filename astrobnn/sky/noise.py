@@ -88,15 +88,19 @@ class Noise:
 
     def signs(self, size: int) -> np.ndarray:
         """Plus one for each of `size` bins, then minus one for each row of the correction."""
-        return np.repeat([1.0, -1.0], [size, 0 if self.correction is None else len(self.correction)])
+        return np.repeat(
+            [1.0, -1.0], [size, 0 if self.correction is None else len(self.correction)]
+        )
 
     def report(self) -> dict[str, Any]:
         """Diagnostics."""
         return {"noise_correlated": self.correlated, "sky_structure": self.structure}
 
 
-def _axis_modes(edges: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Modes on one axis's bins; each field's covariance in them; and a level and a slope in them."""
+def _axis_modes(
+    edges: np.ndarray, lengths: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Modes on one axis's bins and, in them, each field's covariance, a level and a slope."""
     widths = np.diff(edges)
     used = widths > 0
     index, count = np.cumsum(used) - 0.5, used.sum()
@@ -117,19 +121,29 @@ def _orthonormal(rows: np.ndarray) -> np.ndarray:
     return linalg.orth((rows / np.where(sizes > 0, sizes, 1)).T, 1e-4).T
 
 
-def _strengths(z: np.ndarray, gram: np.ndarray, fields: np.ndarray, lengths: np.ndarray, crowded: bool) -> np.ndarray:
+def _strengths(
+    z: np.ndarray, gram: np.ndarray, fields: np.ndarray, lengths: np.ndarray, crowded: bool
+) -> np.ndarray:
     """The variance of each field, from mode amplitudes `z` whose white covariance is `gram`."""
     # A score test for each field, with Satterthwaite's chi² for its distribution.
     products = fields.astype("f4") @ gram.astype("f4")
     expected, squares = np.einsum("sii->s", products), np.einsum("sij,sji->s", products, products)
     seen = fields @ z @ z
-    if not crowded and special.chdtrc(expected**2 / squares, seen * expected / squares).min() > FALSE_ALARM:
+    if (
+        not crowded
+        and special.chdtrc(expected**2 / squares, seen * expected / squares).min() > FALSE_ALARM
+    ):
         return np.zeros(len(fields))
     strengths = np.maximum(seen - expected, 0.3 * np.sqrt(squares)) / squares / 2
     granted = np.where(lengths < 3 * SHORTEST, GRANTED_SHORT, GRANTED)
     for _ in range(10):
-        solved = np.linalg.solve(np.eye(len(z)) + gram @ np.tensordot(strengths, fields, 1), np.column_stack([z, gram]))
-        found, available = fields @ solved[:, 0] @ solved[:, 0], np.tensordot(fields, solved[:, 1:], 2)
+        solved = np.linalg.solve(
+            np.eye(len(z)) + gram @ np.tensordot(strengths, fields, 1), np.column_stack([z, gram])
+        )
+        found, available = (
+            fields @ solved[:, 0] @ solved[:, 0],
+            np.tensordot(fields, solved[:, 1:], 2),
+        )
         ratio = (strengths * found + granted) / (strengths * available + granted / 4)
         strengths *= ratio**0.8
         if np.abs(np.log(ratio)).max() < 0.15:
@@ -138,7 +152,11 @@ def _strengths(z: np.ndarray, gram: np.ndarray, fields: np.ndarray, lengths: np.
 
 
 def measure_noise(
-    residual: np.ndarray, absorbed: np.ndarray, weight: np.ndarray, edges: tuple[np.ndarray, np.ndarray], crowded: bool = False
+    residual: np.ndarray,
+    absorbed: np.ndarray,
+    weight: np.ndarray,
+    edges: tuple[np.ndarray, np.ndarray],
+    crowded: bool = False,
 ) -> Noise:
     """Measure the noise from a residual over bins, divided by its stated error.
 
@@ -148,7 +166,9 @@ def measure_noise(
     """
     side = max(edge[-1] for edge in edges)
     lengths = SHORTEST * 2.0 ** np.arange(max(int(np.log2(side / SHORTEST)), 1))
-    (down, fields_y, plane_y), (across, fields_x, plane_x) = (_axis_modes(e, lengths) for e in edges)
+    (down, fields_y, plane_y), (across, fields_x, plane_x) = (
+        _axis_modes(e, lengths) for e in edges
+    )
     typical = weight.sum() / np.outer(*map(np.diff, edges))[weight > 0].sum()
     root = np.sqrt(weight / typical)
     my, mx = down.shape[1], across.shape[1]
@@ -157,7 +177,9 @@ def measure_noise(
         return (down.T @ (rows.reshape(-1, *root.shape) * root) @ across).reshape(-1, my * mx)
 
     pairs_y, pairs_x = ((m[:, :, None] * m[:, None]).reshape(len(m), -1) for m in (down, across))
-    full = (pairs_y.T @ root**2 @ pairs_x).reshape(my, my, mx, mx).swapaxes(1, 2).reshape(my * mx, -1)
+    full = (
+        (pairs_y.T @ root**2 @ pairs_x).reshape(my, my, mx, mx).swapaxes(1, 2).reshape(my * mx, -1)
+    )
     fitted = _orthonormal(absorbed.reshape(-1, residual.size))
     residual = residual - (fitted @ residual) @ fitted
     # The slope is measured first, or the fields would take a share of it.
@@ -174,18 +196,24 @@ def measure_noise(
     factor = linalg.cho_factor(full + 1e-6 * eye, check_finite=False)
     rank = np.sum(np.diag(factor[0]) ** 2 > 1e-4)
     freedom = np.count_nonzero(weight) - len(fitted) - rank
-    level = (residual @ residual - z @ linalg.cho_solve(factor, z, check_finite=False)) / max(freedom, 1)
+    level = (residual @ residual - z @ linalg.cho_solve(factor, z, check_finite=False)) / max(
+        freedom, 1
+    )
     if freedom < 20 or level <= 0:
         return Noise()
 
-    fields = (fields_y[:, :, None, :, None] * fields_x[:, None, :, None]).reshape(len(lengths), *eye.shape)
+    fields = (fields_y[:, :, None, :, None] * fields_x[:, None, :, None]).reshape(
+        len(lengths), *eye.shape
+    )
     strengths = _strengths(z / level**0.5, gram, fields, lengths, crowded)
     if not strengths.any() and special.chdtrc(2, sloping / level) > FALSE_ALARM:
         return Noise(float(level**0.5))
 
     # A slope that is there at all is left nearly free.
     covariance = np.tensordot(strengths, fields, 1)
-    covariance += (1 + 100 * (tilt @ tilt) / level) * slopes.reshape(2, -1).T @ slopes.reshape(2, -1)
+    covariance += (
+        (1 + 100 * (tilt @ tilt) / level) * slopes.reshape(2, -1).T @ slopes.reshape(2, -1)
+    )
     half = np.linalg.cholesky(covariance + 1e-10 * covariance.max() * eye)
     power, axes = np.linalg.eigh(half.T @ full @ half)
     strong = power > 0.03

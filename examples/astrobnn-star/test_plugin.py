@@ -23,7 +23,11 @@ def test_the_task_and_the_backend_conform(check):
 
 @pytest.mark.parametrize("check", CHECKS)
 def test_the_backend_works_on_galaxies(check):
-    check("lsbg", "laplace", ranges={"snr": (80, 300), "r_eff_pix": (3, 8), "n": (0.7, 2), "size": (64, 64)})
+    check(
+        "lsbg",
+        "laplace",
+        ranges={"snr": (80, 300), "r_eff_pix": (3, 8), "n": (0.7, 2), "size": (64, 64)},
+    )
 
 
 @pytest.fixture(scope="module")
@@ -34,19 +38,29 @@ def field():
 
 
 def test_emcee_and_catalogues_recover_astropys_moffat(field):
-    table = astrobnn.fit_catalog(field, {"x": [50, 141], "y": [41, 60]}, "star", "emcee", zeropoint=25)
+    table = astrobnn.fit_catalog(
+        field, {"x": [50, 141], "y": [41, 60]}, "star", "emcee", zeropoint=25
+    )
     assert table["x_0"].value == pytest.approx([50.2, 140.5], abs=0.06)
     assert table["flux"].value == pytest.approx(60 * np.pi * 4**2 / 2, rel=0.03)
 
 
 def test_bnn_works_after_training(field, tmp_path):
     model = tmp_path / "star.zip"
-    result = CliRunner().invoke(main, ["train", "--task", "star", "--steps", "160", "--set", "reuse=4", "-o", model])
+    result = CliRunner().invoke(
+        main, ["train", "--task", "star", "--steps", "160", "--set", "reuse=4", "-o", model]
+    )
     assert result.exit_code == 0, result.output
     stamp = astrobnn.cutout(field, (50, 41), 24)
-    refined, alone = (astrobnn.fit(stamp, "star", model=model, refine=refine) for refine in (True, False))
+    refined, alone = (
+        astrobnn.fit(stamp, "star", model=model, refine=refine) for refine in (True, False)
+    )
     assert refined.diagnostics["ess"] >= 400
-    assert np.median(refined.draws["fwhm"]) == pytest.approx(Moffat2D(gamma=4, alpha=3).fwhm, rel=0.04)
-    assert np.median(alone.draws["flux"]) == pytest.approx(np.median(refined.draws["flux"]), rel=0.25)
+    assert np.median(refined.draws["fwhm"]) == pytest.approx(
+        Moffat2D(gamma=4, alpha=3).fwhm, rel=0.04
+    )
+    assert np.median(alone.draws["flux"]) == pytest.approx(
+        np.median(refined.draws["flux"]), rel=0.25
+    )
     assert len(refined.plot().axes) == 25
     assert refined.plot_fit().axes[2].get_title() == "Residual"

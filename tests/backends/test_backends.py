@@ -9,8 +9,19 @@ import astrobnn
 from astrobnn.backends import bnn
 from astrobnn.testing import CHECKS
 
-needs_imfit = pytest.mark.skipif(not importlib.util.find_spec("pyimfit"), reason="needs the extra [imfit]")
-EASY = {"ranges": {"snr": (80, 200), "r_eff_pix": (3, 5), "n": (0.7, 1.5), "ellip": (0.2, 0.6), "size": (32, 32), "psf_fwhm": (0, 0)}} | PLAIN
+needs_imfit = pytest.mark.skipif(
+    not importlib.util.find_spec("pyimfit"), reason="needs the extra [imfit]"
+)
+EASY = {
+    "ranges": {
+        "snr": (80, 200),
+        "r_eff_pix": (3, 5),
+        "n": (0.7, 1.5),
+        "ellip": (0.2, 0.6),
+        "size": (32, 32),
+        "psf_fwhm": (0, 0),
+    }
+} | PLAIN
 
 
 @pytest.mark.parametrize("check", CHECKS)
@@ -29,7 +40,9 @@ def test_our_own_plugins_conform(check, task, backend, keywords):
 
 
 def test_bnn_and_emcee_agree():
-    first, second = (astrobnn.fit(galaxy(flux=600), backend=backend) for backend in ("bnn", "emcee"))
+    first, second = (
+        astrobnn.fit(galaxy(flux=600), backend=backend) for backend in ("bnn", "emcee")
+    )
     assert_agree(first, second, TRUTH)
     assert first.diagnostics["ess"] >= 400 and first.diagnostics["pareto_k"] < 0.7
     assert not first.flags and not second.flags
@@ -48,7 +61,10 @@ def test_a_short_chain_is_flagged():
 
 
 def test_an_objects_answer_depends_on_its_row_and_not_on_its_company():
-    first, second = astrobnn.fit_many([galaxy(1), galaxy()]), astrobnn.fit_many([None, galaxy(), galaxy()])
+    first, second = (
+        astrobnn.fit_many([galaxy(1), galaxy()]),
+        astrobnn.fit_many([None, galaxy(), galaxy()]),
+    )
     assert first[1].draws["n"] == pytest.approx(second[1].draws["n"])
     assert second[2].draws["n"] != pytest.approx(second[1].draws["n"])
 
@@ -59,7 +75,13 @@ def test_imfit_agrees_honours_mask_and_fixed_values_and_is_silent(capfd):
     image.mask = np.hypot(*(np.indices(image.shape) - 40)) < 9
     keywords = PLAIN | {"priors": {"sky": 0, "x_0": 32.3, "r_eff": (1, 3)}}
     found = astrobnn.fit(image, backend="pyimfit", rounds=40, **keywords)
-    assert_agree(astrobnn.fit(image, **keywords), found, ["r_eff", "n", "ellip", "theta", "y_0", "mag"], 0.6, 0.4)
+    assert_agree(
+        astrobnn.fit(image, **keywords),
+        found,
+        ["r_eff", "n", "ellip", "theta", "y_0", "mag"],
+        0.6,
+        0.4,
+    )
     assert set(found.draws["x_0"]) == {32.3}
     assert "correlated" in found.message and found.diagnostics["failed_rounds"] == 0
     assert capfd.readouterr() == ("", "")
@@ -69,14 +91,24 @@ def test_imfit_agrees_honours_mask_and_fixed_values_and_is_silent(capfd):
 def test_imfit_uses_the_poisson_likelihood():
     # With errors from the data, three photons a pixel would put the sky a whole photon low.
     counts = np.random.default_rng(0).poisson(light(psf=None).clip(0) + 3)
-    assert_recovers(astrobnn.fit(counts / 2, backend="pyimfit", gain=2, rounds=25, **PLAIN), TRUTH | {"sky": 1.5, "flux": 1250})
+    assert_recovers(
+        astrobnn.fit(counts / 2, backend="pyimfit", gain=2, rounds=25, **PLAIN),
+        TRUTH | {"sky": 1.5, "flux": 1250},
+    )
 
 
 @needs_imfit
 def test_imfit_fits_a_nucleus_and_further_bands():
-    bands = {"g": galaxy(1, star(32.3, 30.8, 100), flux=1250), "r": galaxy(0, star(32.3, 30.8, 200))}
-    found = astrobnn.fit(bands, backend="pyimfit", rounds=15, reference_band="r", **PLAIN | {"nucleus": True})
-    assert_recovers(found, {"flux_nucleus_r": 200, "flux_nucleus_g": 100, "g-r": 0.753, "n": 1.2}, 4)
+    bands = {
+        "g": galaxy(1, star(32.3, 30.8, 100), flux=1250),
+        "r": galaxy(0, star(32.3, 30.8, 200)),
+    }
+    found = astrobnn.fit(
+        bands, backend="pyimfit", rounds=15, reference_band="r", **PLAIN | {"nucleus": True}
+    )
+    assert_recovers(
+        found, {"flux_nucleus_r": 200, "flux_nucleus_g": 100, "g-r": 0.753, "n": 1.2}, 4
+    )
 
 
 @needs_imfit

@@ -29,15 +29,22 @@ def test_without_a_psf_pixels_integrate_the_profile(radius):
     # With n = 0.5 the profile is a Gaussian, whose pixels are products of error functions.
     values = TRUTH | {"n": 0.5, "r_eff_pix": radius, "ellip": 0.5, "theta": 0.0, "flux": 1.0}
     widths = radius / np.sqrt(2 * np.log(2)) * np.array([1, 0.5])
-    x, y = (np.diff(special.ndtr((np.arange(65) - 0.5 - values[k]) / w)) for k, w in zip(["x_0", "y_0"], widths, strict=True))
+    x, y = (
+        np.diff(special.ndtr((np.arange(65) - 0.5 - values[k]) / w))
+        for k, w in zip(["x_0", "y_0"], widths, strict=True)
+    )
     assert render(values) == pytest.approx(np.outer(y, x), abs=1e-3 * x.max() * y.max())
 
 
 @pytest.mark.parametrize("n", [2, 6, 8])
 def test_a_cusp_without_a_psf_keeps_its_flux(n):
-    image = render(TRUTH | {"x_0": 100, "y_0": 100, "n": n, "r_eff_pix": 1, "ellip": 0, "flux": 1}, (201, 201))
+    image = render(
+        TRUTH | {"x_0": 100, "y_0": 100, "n": n, "r_eff_pix": 1, "ellip": 0, "flux": 1}, (201, 201)
+    )
     inside = np.hypot(*np.mgrid[-100:101, -100:101]) <= 60
-    assert image[inside].sum() == pytest.approx(special.gammainc(2 * n, special.gammaincinv(2 * n, 0.5) * 60 ** (1 / n)), rel=0.002)
+    assert image[inside].sum() == pytest.approx(
+        special.gammainc(2 * n, special.gammaincinv(2 * n, 0.5) * 60 ** (1 / n)), rel=0.002
+    )
 
 
 def test_a_point_source_is_the_psf_even_a_lopsided_one():

@@ -38,16 +38,24 @@ def test_poisson_likelihood_holds_at_a_photon_in_ten_pixels(gain):
     shape = light(psf=None, flux=1).clip(0)
     counts = np.random.default_rng(2).poisson(150 * shape + 0.1)
     fluxes = np.linspace(80, 240, 161)
-    log_density = stats.poisson.logpmf(counts, fluxes[:, None, None] * shape + 0.1).sum((1, 2)) - np.log(fluxes)
-    draws = astrobnn.fit(counts / gain, gain=gain, priors=SHAPE | {"sky": 0.1 / gain}, **PLAIN).draws
+    log_density = stats.poisson.logpmf(counts, fluxes[:, None, None] * shape + 0.1).sum(
+        (1, 2)
+    ) - np.log(fluxes)
+    draws = astrobnn.fit(
+        counts / gain, gain=gain, priors=SHAPE | {"sky": 0.1 / gain}, **PLAIN
+    ).draws
     assert_matches_grid(gain * draws["flux"], fluxes, log_density)
 
 
 @pytest.mark.parametrize(("low", "high"), [(-1, 2), (8, 9), (-40, -30), (0, np.inf)])
 def test_truncated_normal_matches_scipy_far_into_the_tails(low, high):
-    z, log_density = truncated_normal(np.full(2000, low, float), np.full(2000, high, float), np.random.default_rng(0))
+    z, log_density = truncated_normal(
+        np.full(2000, low, float), np.full(2000, high, float), np.random.default_rng(0)
+    )
     assert stats.kstest(z, stats.truncnorm(low, high).cdf).pvalue > 1e-3
-    assert log_density - 0.5 * np.log(2 * np.pi) == pytest.approx(stats.truncnorm.logpdf(z, low, high))
+    assert log_density - 0.5 * np.log(2 * np.pi) == pytest.approx(
+        stats.truncnorm.logpdf(z, low, high)
+    )
 
 
 def test_bins_always_cover_every_pixel_once():

@@ -32,18 +32,35 @@ def test_text_as_people_save_it(text, tmp_path):
     assert list(read_table(path, HEADINGS)["id"]) == ["007", "008"]
 
 
-@pytest.mark.parametrize(("name", "kind"), [("c.fits", "fits"), ("c.cat", "fits"), ("c.ECSV", "ascii.ecsv"), ("c.vot", "votable"), ("c.parquet", "parquet")])
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("c.fits", "fits"),
+        ("c.cat", "fits"),
+        ("c.ECSV", "ascii.ecsv"),
+        ("c.vot", "votable"),
+        ("c.parquet", "parquet"),
+    ],
+)
 def test_other_formats_keep_their_units(name, kind, tmp_path):
-    Table({"coord_ra": [np.pi / 2] * u.rad, "coord_dec": [-30] * u.deg}).write(tmp_path / name, format=kind)
+    Table({"coord_ra": [np.pi / 2] * u.rad, "coord_dec": [-30] * u.deg}).write(
+        tmp_path / name, format=kind
+    )
     assert positions(tmp_path / name) == pytest.approx(np.array([[90, -30]]))
 
 
 def test_source_extractor_counts_from_one(tmp_path):
-    (path := tmp_path / "test.cat").write_text("#   1 NUMBER  Running number\n#   2 X_IMAGE  Position  [pixel]\n#   3 Y_IMAGE  Position  [pixel]\n 1 11.5 21.0\n")
+    (path := tmp_path / "test.cat").write_text(
+        "#   1 NUMBER  Running number\n#   2 X_IMAGE  Position  [pixel]\n#   3 Y_IMAGE  Position "
+        " [pixel]\n 1 11.5 21.0\n"
+    )
     assert positions(path).tolist() == [[10.5, 20]]
 
 
-@pytest.mark.parametrize("identifier", ["0012", "12345678901234567890123", "9007199254740993", "1E5", "+12", "1_000", "#1", "Sérsic"])
+@pytest.mark.parametrize(
+    "identifier",
+    ["0012", "12345678901234567890123", "9007199254740993", "1E5", "+12", "1_000", "#1", "Sérsic"],
+)
 def test_identifiers_keep_every_character(identifier, tmp_path):
     (path := tmp_path / "c.csv").write_text(f"id,x,y\n{identifier},1,2\n,3,4\n", "utf-8")
     assert str(read_table(path, HEADINGS)["id"][0]) == identifier
@@ -65,7 +82,15 @@ def test_an_ambiguous_file_names_the_cause(text, message, tmp_path):
         positions(path)
 
 
-TABLE = QTable({"名前": ["銀河 é", "=1+1"], "flux": [1.5, 2] * u.electron / u.s, "g-r": [0.5, -1] * u.mag, "flags": ["", "edge"]}, meta={"format": 1, "options": {"n": [1, 2]}})
+TABLE = QTable(
+    {
+        "名前": ["銀河 é", "=1+1"],
+        "flux": [1.5, 2] * u.electron / u.s,
+        "g-r": [0.5, -1] * u.mag,
+        "flags": ["", "edge"],
+    },
+    meta={"format": 1, "options": {"n": [1, 2]}},
+)
 
 
 @pytest.mark.parametrize("name", ["t.fits", "t.ecsv"])
@@ -78,4 +103,8 @@ def test_results_come_back_whole(name, tmp_path):
 
 def test_text_in_a_csv_stays_text(tmp_path):
     astrobnn.write_results(TABLE, tmp_path / "t.csv")
-    assert list(csv.reader((tmp_path / "t.csv").read_text("utf-8").splitlines()))[2][:3] == ["'=1+1", "2.0", "-1.0"]
+    assert list(csv.reader((tmp_path / "t.csv").read_text("utf-8").splitlines()))[2][:3] == [
+        "'=1+1",
+        "2.0",
+        "-1.0",
+    ]

@@ -9,7 +9,9 @@ from astrobnn.networks.layers import Conv2DFlipout, DenseFlipout
 def correlate(image, kernel, boundary):
     kernel = kernel.reshape(3, 3, 2, 3)
     padded = np.pad(np.pad(image, ((1, 1), (0, 0), (0, 0))), ((0, 0), (1, 1), (0, 0)), boundary)
-    return np.dstack([signal.correlate(padded, kernel[..., k], "valid", "direct") for k in range(3)])
+    return np.dstack(
+        [signal.correlate(padded, kernel[..., k], "valid", "direct") for k in range(3)]
+    )
 
 
 @pytest.mark.parametrize(
@@ -17,7 +19,11 @@ def correlate(image, kernel, boundary):
     [
         (DenseFlipout, (5,), lambda x, w: x @ w),
         (Conv2DFlipout, (4, 4, 2), lambda x, w: correlate(x, w, "constant")),
-        (lambda *a, **k: Conv2DFlipout(*a, wrap=True, **k), (4, 4, 2), lambda x, w: correlate(x, w, "wrap")),
+        (
+            lambda *a, **k: Conv2DFlipout(*a, wrap=True, **k),
+            (4, 4, 2),
+            lambda x, w: correlate(x, w, "wrap"),
+        ),
     ],
 )
 def test_flipout_has_the_distribution_of_explicit_weight_sampling(make, shape, explicit):
@@ -35,5 +41,7 @@ def test_flipout_has_the_distribution_of_explicit_weight_sampling(make, shape, e
 def test_the_loss_is_the_kl_divergence_from_the_prior():
     layer = DenseFlipout(3, log_sigma=-2.0, prior_sigma=0.5)
     layer(np.ones((1, 4), "f4"))
-    expected = tfd.kl_divergence(tfd.Normal(layer.kernel.value, np.exp(-2, dtype="f4")), tfd.Normal(0.0, 0.5)).sum()
+    expected = tfd.kl_divergence(
+        tfd.Normal(layer.kernel.value, np.exp(-2, dtype="f4")), tfd.Normal(0.0, 0.5)
+    ).sum()
     assert float(layer.losses[0]) == pytest.approx(float(expected), rel=1e-5)

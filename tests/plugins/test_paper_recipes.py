@@ -21,7 +21,9 @@ def test_the_tanoglidis_recipe_trains_and_fits(tmp_path):
 
 def test_the_fagin_network_has_the_papers_size():
     network = FaginRecipe().build(Lens(), 0)
-    assert sum(np.prod(w.shape) for w in network.trainable_weights) == pytest.approx(5_735_456, rel=0.15)
+    assert sum(np.prod(w.shape) for w in network.trainable_weights) == pytest.approx(
+        5_735_456, rel=0.15
+    )
 
 
 def test_fagin_labels_hold_the_truth_and_have_binomial_widths():
@@ -34,6 +36,11 @@ def test_the_fagin_loss_matches_scipy():
     rng = np.random.default_rng(0)
     outputs, position = rng.normal(size=(1, 200)), np.array([[0.3, 0.6]])
     labels, found = binomial_labels(position, rng), special.softmax(outputs.reshape(2, 100), 1)
-    expected = sum(0.975 * distance.jensenshannon(p, q) ** 2 + 0.025 * stats.entropy(p) for p, q in zip(found, labels[0], strict=True))
-    loss = FaginRecipe().loss(jax.numpy.asarray(outputs), {"labels": labels, "position": position})["loss"]
+    expected = sum(
+        0.975 * distance.jensenshannon(p, q) ** 2 + 0.025 * stats.entropy(p)
+        for p, q in zip(found, labels[0], strict=True)
+    )
+    loss = FaginRecipe().loss(jax.numpy.asarray(outputs), {"labels": labels, "position": position})[
+        "loss"
+    ]
     assert float(loss[0]) == pytest.approx(expected, rel=1e-4)

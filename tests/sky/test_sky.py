@@ -7,7 +7,9 @@ import astrobnn
 from astrobnn.sky.noise import pixel_scatter
 
 
-@pytest.mark.parametrize(("x", "y", "flux"), [(50, 12, 2e4), (38, 35, 500), (24, 37, 70), (35, 31, 1500)])
+@pytest.mark.parametrize(
+    ("x", "y", "flux"), [(50, 12, 2e4), (38, 35, 500), (24, 37, 70), (35, 31, 1500)]
+)
 def test_stars_are_masked_near_and_far_bright_and_faint(x, y, flux):
     posterior = astrobnn.fit(galaxy(extra=star(x, y, flux)))
     assert posterior.mask[y, x]
@@ -20,7 +22,10 @@ def test_a_brighter_galaxy_nearby_is_not_taken_for_the_target():
     assert 0 < posterior.diagnostics["masked_light"] < 0.5
 
 
-@pytest.mark.parametrize("changes", [{"flux": 250}, {"x_0": 47, "y_0": 20}, {"n": 4, "flux": 5e4}, {"r_eff_pix": 25, "flux": 9000}])
+@pytest.mark.parametrize(
+    "changes",
+    [{"flux": 250}, {"x_0": 47, "y_0": 20}, {"n": 4, "flux": 5e4}, {"r_eff_pix": 25, "flux": 9000}],
+)
 def test_a_lone_target_is_kept_whole(changes):
     posterior = astrobnn.fit(galaxy(**changes))
     assert posterior.diagnostics["masked_light"] < 0.03
@@ -51,14 +56,20 @@ def test_errors_that_are_wrong_by_a_factor_change_nothing(factor):
     assert_agree(astrobnn.fit(galaxy()), posterior, sigmas=0.1)
 
 
-@pytest.mark.parametrize("sky", [np.linspace(-4, 4, 64), -3.0, 1e4, np.linspace(-9, 9, 64)[:, None] - 5])
+@pytest.mark.parametrize(
+    "sky", [np.linspace(-4, 4, 64), -3.0, 1e4, np.linspace(-9, 9, 64)[:, None] - 5]
+)
 def test_a_sloping_or_offset_sky_biases_nothing(sky):
-    assert_agree(astrobnn.fit(galaxy()), astrobnn.fit(galaxy(extra=sky)), TRUTH, sigmas=0.7, widths=0.5)
+    assert_agree(
+        astrobnn.fit(galaxy()), astrobnn.fit(galaxy(extra=sky)), TRUTH, sigmas=0.7, widths=0.5
+    )
 
 
 def test_structure_is_measured_on_its_own_scale():
     # Smoothing with a Gaussian of 6 / sqrt(2) gives a correlation length of 6.
-    lumps = ndimage.gaussian_filter(np.random.default_rng(5).normal(size=(128, 128)), 6 / 2**0.5, mode="wrap")
+    lumps = ndimage.gaussian_filter(
+        np.random.default_rng(5).normal(size=(128, 128)), 6 / 2**0.5, mode="wrap"
+    )
     image = galaxy(extra=0.5 * lumps / lumps.std(), shape=(128, 128), x_0=64, y_0=64)
     structure = astrobnn.fit(image, mask_neighbors=False).diagnostics["sky_structure"]
     assert max(structure, key=structure.get) == "6 pix"
@@ -68,4 +79,6 @@ def test_structure_is_measured_on_its_own_scale():
 def test_pixel_scatter_ignores_sources_and_survives_whole_numbers():
     rng, none = np.random.default_rng(0), np.zeros((64, 64), bool)
     assert pixel_scatter(galaxy(extra=star(10, 10, 1e4)).data, none) == pytest.approx(1, rel=0.06)
-    assert pixel_scatter(np.round(rng.normal(0, 1.5, (64, 64))), none) == pytest.approx(1.53, rel=0.05)
+    assert pixel_scatter(np.round(rng.normal(0, 1.5, (64, 64))), none) == pytest.approx(
+        1.53, rel=0.05
+    )

@@ -5,4 +5,14 @@ from astrobnn.plugins.lens.figures import plot_joint, plot_spectrum, plot_trend
 from astrobnn.plugins.lens.populations import average, population, trend
 from astrobnn.plugins.lens.task import Lens
 
-__all__ = ["Lens", "amplitude", "average", "plot_joint", "plot_spectrum", "plot_trend", "population", "power", "trend"]
+__all__ = [
+    "Lens",
+    "amplitude",
+    "average",
+    "plot_joint",
+    "plot_spectrum",
+    "plot_trend",
+    "population",
+    "power",
+    "trend",
+]

@@ -67,13 +67,19 @@ class FaginRecipe(Recipe):
     def examples(self, task: Any, rng: np.random.Generator, count: int) -> Arrays:
         """Images with their peak at one."""
         mocks = list(simulate(rng, count, task.sources, task.psfs, task.resolution, untidy=False))
-        position = [[(m.truth[name] - low) / (high - low) for name, (low, high) in RANGES.items()] for m in mocks]
+        position = [
+            [(m.truth[name] - low) / (high - low) for name, (low, high) in RANGES.items()]
+            for m in mocks
+        ]
         images = np.array([mock.image / mock.image.max() for mock in mocks], "f4")
         return self.augment({"image": images[..., None], "position": np.array(position, "f4")}, rng)
 
     def augment(self, batch: Arrays, rng: np.random.Generator) -> Arrays:
         """A flip or a turn, and new labels."""
-        return batch | {"image": _turned(batch["image"], int(rng.integers(8))), "labels": binomial_labels(batch["position"], rng)}
+        return batch | {
+            "image": _turned(batch["image"], int(rng.integers(8))),
+            "labels": binomial_labels(batch["position"], rng),
+        }
 
     def loss(self, outputs: Any, batch: Arrays) -> Arrays:
         """The Jensen-Shannon divergence from the labels, and a little of the entropy."""
@@ -92,7 +98,11 @@ class FaginRecipe(Recipe):
     def encode(self, task: Any, observation: Observation) -> Arrays:
         """The eight views, 25 times each."""
         image = np.where(observation.mask, 0, observation.data)[None, ..., None]
-        return {"image": np.concatenate([_turned(image / image.max(), index) for index in range(PASSES)])}
+        return {
+            "image": np.concatenate(
+                [_turned(image / image.max(), index) for index in range(PASSES)]
+            )
+        }
 
     def decode(
         self,

@@ -38,7 +38,13 @@ def lens_light(polar: np.ndarray, error: np.ndarray, valid: np.ndarray) -> np.nd
 
 
 def features(
-    image: np.ndarray, error: np.ndarray, mask: np.ndarray, psf: np.ndarray, x: float, y: float, resolution: float = SCALE
+    image: np.ndarray,
+    error: np.ndarray,
+    mask: np.ndarray,
+    psf: np.ndarray,
+    x: float,
+    y: float,
+    resolution: float = SCALE,
 ) -> dict[str, np.ndarray]:
     """The network's inputs for a lens centred on pixel (x, y)."""
     sigma = np.median(error[~mask])

@@ -4,7 +4,9 @@ import numpy as np
 from scipy import ndimage
 
 
-def find_lens(image: np.ndarray, mask: np.ndarray, position: tuple[float, float] | None) -> tuple[float, float]:
+def find_lens(
+    image: np.ndarray, mask: np.ndarray, position: tuple[float, float] | None
+) -> tuple[float, float]:
     """The (x, y) of the strongest compact peak, discounted by its distance from `position`."""
     y, x = np.indices(image.shape)
     x0, y0 = position or ((image.shape[1] - 1) / 2, (image.shape[0] - 1) / 2)
@@ -14,7 +16,9 @@ def find_lens(image: np.ndarray, mask: np.ndarray, position: tuple[float, float]
     contrast = smooth - ndimage.uniform_filter(smooth, 15)
     peaks = smooth == ndimage.maximum_filter(smooth, 5)
     score = contrast * peaks / (1 + ((x - x0) ** 2 + (y - y0) ** 2) / reach**2)
-    row, column = np.unravel_index(score[1:-1, 1:-1].argmax(), (image.shape[0] - 2, image.shape[1] - 2))
+    row, column = np.unravel_index(
+        score[1:-1, 1:-1].argmax(), (image.shape[0] - 2, image.shape[1] - 2)
+    )
     patch = smooth[row : row + 3, column : column + 3]
     # The vertex of a parabola through the peak and its neighbours.
     dx, dy = ((c - a) / (2 * (2 * b - a - c) or np.inf) for a, b, c in (patch[1], patch[:, 1]))

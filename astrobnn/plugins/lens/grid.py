@@ -19,17 +19,23 @@ def cell_centres(cells: int = CELLS) -> list[np.ndarray]:
     return list(np.meshgrid(*(a + steps * (b - a) for a, b in RANGES.values()), indexing="ij"))
 
 
-def draw_from_grid(likelihood: np.ndarray, priors: Priors, count: int, rng: np.random.Generator) -> Values:
+def draw_from_grid(
+    likelihood: np.ndarray, priors: Priors, count: int, rng: np.random.Generator
+) -> Values:
     """Draws from a grid times the priors, spread evenly within their cells."""
     cells = []
     for name, (least, most) in RANGES.items():
         prior, edges = priors[name], np.linspace(least, most, len(likelihood) + 1)
         low, high = prior.bounds({})
         start, stop = np.clip(edges[:-1], low, high), np.clip(edges[1:], low, high)
-        share = stop - start if not prior.fixed else 1.0 * ((edges[:-1] <= low) & (low <= edges[1:]))
+        share = (
+            stop - start if not prior.fixed else 1.0 * ((edges[:-1] <= low) & (low <= edges[1:]))
+        )
         density = np.where(share > 0, prior.log_density((start + stop) / 2, {}), -np.inf)
         if not np.isfinite(density.max()):
-            raise InputError(f"the prior on {name} leaves nothing of the range {least} to {most}. Widen it")
+            raise InputError(
+                f"the prior on {name} leaves nothing of the range {least} to {most}. Widen it"
+            )
         cells.append((start, stop, share * np.exp(density - density.max())))
     weights = likelihood * np.outer(cells[0][2], cells[1][2])
     chosen = np.unravel_index(resample(weights.ravel(), count, rng), weights.shape)

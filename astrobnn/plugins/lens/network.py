@@ -63,6 +63,8 @@ def se_resnet18(seed: int, size: int, bins: int) -> Any:
         y = normed(ops.relu(normed(x, units, strides=strides)), units)
         squeezed = make.dense(units // 8, "relu")(ops.mean(y, axis=(1, 2)))
         y = y * make.dense(units, "sigmoid")(squeezed)[:, None, None]
-        x = ops.relu(y + (x if strides == (1, 1) else normed(x, units, size=(1, 1), strides=strides)))
+        x = ops.relu(
+            y + (x if strides == (1, 1) else normed(x, units, size=(1, 1), strides=strides))
+        )
     heads = make.dense(2 * bins, bayesian=False, gain=0.01)(keras.layers.Flatten()(x))
     return keras.Model({"image": image}, heads)

@@ -21,7 +21,8 @@ from astrobnn.priors import Priors, Uniform, Values
 from astrobnn.version import __version__
 
 DOUBTFUL_LENSES = flags.declare(
-    "lens.flagged_members", "Some lenses of this population are flagged. See how it changes without them."
+    "lens.flagged_members",
+    "Some lenses of this population are flagged. See how it changes without them.",
 )
 _FLAT: Priors = {name: Uniform(*limits) for name, limits in RANGES.items()}
 
@@ -29,26 +30,46 @@ _FLAT: Priors = {name: Uniform(*limits) for name, limits in RANGES.items()}
 def _lenses(posteriors: Iterable[Posterior]) -> list[Posterior]:
     given = list(posteriors)
     lenses = [posterior for posterior in given if flags.FAILED not in posterior.flags]
-    if not lenses or not all("grid" in lens.arrays and "lenses" not in lens.diagnostics for lens in lenses):
+    if not lenses or not all(
+        "grid" in lens.arrays and "lenses" not in lens.diagnostics for lens in lenses
+    ):
         raise InputError("give the posteriors of single lenses, from fit(..., task='lens')")
     if len(lenses) < len(given):
-        warnings.warn(f"{len(given) - len(lenses)} failed fits were left out", AstrobnnWarning, stacklevel=3)
+        warnings.warn(
+            f"{len(given) - len(lenses)} failed fits were left out", AstrobnnWarning, stacklevel=3
+        )
     return lenses
 
 
-def _posterior(estimate: Estimate, lenses: list[Posterior], method: str, seed: int, units: Values | None = None) -> Posterior:
+def _posterior(
+    estimate: Estimate, lenses: list[Posterior], method: str, seed: int, units: Values | None = None
+) -> Posterior:
     draws, options = dict(estimate.draws), lenses[0].meta["options"]
     if units is None:
         draws |= spectrum_columns(draws, options["power_scale"])
-        units = dict.fromkeys(draws, u.one) | {parameter.name: u.Unit(parameter.unit) for parameter in SPECTRUM}
+        units = dict.fromkeys(draws, u.one) | {
+            parameter.name: u.Unit(parameter.unit) for parameter in SPECTRUM
+        }
     flagged = sum(bool(lens.flags) for lens in lenses)
-    estimate = estimate.adding([DOUBTFUL_LENSES] if flagged else [], lenses=len(lenses), flagged_lenses=flagged)
-    meta = {"task": "lens", "backend": method, "seed": seed, "options": options, "conventions": CONVENTIONS}
+    estimate = estimate.adding(
+        [DOUBTFUL_LENSES] if flagged else [], lenses=len(lenses), flagged_lenses=flagged
+    )
+    meta = {
+        "task": "lens",
+        "backend": method,
+        "seed": seed,
+        "options": options,
+        "conventions": CONVENTIONS,
+    }
     meta["versions"] = {"astrobnn": __version__}
-    return Posterior(draws, units, estimate.flags, "", estimate.diagnostics, meta, dict(estimate.arrays).copy)
+    return Posterior(
+        draws, units, estimate.flags, "", estimate.diagnostics, meta, dict(estimate.arrays).copy
+    )
 
 
-def population(posteriors: Iterable[Posterior], scatter: bool = False, *, draws: int = 1000, seed: int = 0) -> Posterior:
+def population(
+    posteriors: Iterable[Posterior], scatter: bool = False, *, draws: int = 1000, seed: int = 0
+) -> Posterior:
     """The spectrum that a sample of lenses shares, under flat priors.
 
     Each lens's grid has its own prior divided out, so the grids multiply.
@@ -70,7 +91,12 @@ def population(posteriors: Iterable[Posterior], scatter: bool = False, *, draws:
         return _posterior(_hierarchy(grids, draws, rng), lenses, "hierarchy", seed)
     total = np.log(grids + 1e-300).sum(0)
     grid = np.exp(total - total.max())
-    return _posterior(Estimate(draw_from_grid(grid, _FLAT, draws, rng), arrays={"grid": grid / grid.sum()}), lenses, "product", seed)
+    return _posterior(
+        Estimate(draw_from_grid(grid, _FLAT, draws, rng), arrays={"grid": grid / grid.sum()}),
+        lenses,
+        "product",
+        seed,
+    )
 
 
 def average(posteriors: Iterable[Posterior], *, draws: int = 1000, seed: int = 0) -> Posterior:
@@ -80,7 +106,9 @@ def average(posteriors: Iterable[Posterior], *, draws: int = 1000, seed: int = 0
     """
     lenses = _lenses(posteriors)
     grid = np.mean([lens.arrays["grid"] for lens in lenses], 0)
-    estimate = Estimate(draw_from_grid(grid, _FLAT, draws, np.random.default_rng(seed)), arrays={"grid": grid})
+    estimate = Estimate(
+        draw_from_grid(grid, _FLAT, draws, np.random.default_rng(seed)), arrays={"grid": grid}
+    )
     return _posterior(estimate, lenses, "average", seed)
 
 
@@ -89,7 +117,10 @@ def _hierarchy(grids: np.ndarray, draws: int, rng: np.random.Generator) -> Estim
     grids = grids.reshape(len(grids), -1, 2, grids.shape[2] // 2, 2).sum((2, 4))
     first, second = cell_centres(grids.shape[1])
     least, most = np.transpose(list(RANGES.values()))
-    low, high = np.append(least, (most - least) / grids.shape[1]), np.append(most, (most - least) / 2)
+    low, high = (
+        np.append(least, (most - least) / grids.shape[1]),
+        np.append(most, (most - least) / 2),
+    )
 
     def evaluate(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         inside, weights = np.clip(points, low, high), []
@@ -106,7 +137,12 @@ def _hierarchy(grids: np.ndarray, draws: int, rng: np.random.Generator) -> Estim
 
 
 def trend(
-    posteriors: Iterable[Posterior], values: Any, errors: Any = 0, parameter: str = "log_variance", *, seed: int = 0
+    posteriors: Iterable[Posterior],
+    values: Any,
+    errors: Any = 0,
+    parameter: str = "log_variance",
+    *,
+    seed: int = 0,
 ) -> Posterior:
     """Straight lines through draws of a parameter against a property of the lenses.
 
@@ -136,8 +172,21 @@ def trend(
     ys = np.transpose([rng.choice(lens.draws[parameter], count) for lens in lenses])
     dx, dy = xs - xs.mean(1, keepdims=True), ys - ys.mean(1, keepdims=True)
     slope = np.vecdot(dx, dy) / np.vecdot(dx, dx)
-    draws = {"slope": slope, "intercept": ys.mean(1) - slope * xs.mean(1), "r_squared": slope * np.vecdot(dx, dy) / np.vecdot(dy, dy)}
+    draws = {
+        "slope": slope,
+        "intercept": ys.mean(1) - slope * xs.mean(1),
+        "r_squared": slope * np.vecdot(dx, dy) / np.vecdot(dy, dy),
+    }
     unit = lenses[0].units[parameter]
-    arrays = {"values": x.value[kept], "percentiles": np.array([lens.percentiles()[parameter] for lens in lenses])}
+    arrays = {
+        "values": x.value[kept],
+        "percentiles": np.array([lens.percentiles()[parameter] for lens in lenses]),
+    }
     estimate = Estimate(draws, {"parameter": parameter}, arrays=arrays)
-    return _posterior(estimate, lenses, "trend", seed, {"slope": unit / x.unit, "intercept": unit, "r_squared": u.one})
+    return _posterior(
+        estimate,
+        lenses,
+        "trend",
+        seed,
+        {"slope": unit / x.unit, "intercept": unit, "r_squared": u.one},
+    )

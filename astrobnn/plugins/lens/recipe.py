@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import legendre
-
 from scipy import special
 
 from astrobnn.errors import InputError
@@ -24,11 +23,13 @@ from astrobnn.priors import Priors
 
 NO_ARCS = declare(
     "lens.no_arcs",
-    "The network sees no lensed arcs, so the posterior says nothing of substructure. Check the image.",
+    "The network sees no lensed arcs, so the posterior says nothing of substructure. "
+    "Check the image.",
 )
 DISAGREEMENT = declare(
     "lens.members_disagree",
-    "The answer depends on the family of sources that a member was trained on. See the members in the diagnostics.",
+    "The answer depends on the family of sources that a member was trained on. "
+    "See the members in the diagnostics.",
 )
 #: Members disagree if their means differ by this many of the ensemble's standard deviations.
 FARTHEST = 1.0
@@ -74,10 +75,14 @@ class PolarRecipe(Recipe):
     def examples(self, task: Any, rng: np.random.Generator, count: int) -> Arrays:
         """Mocks, a few of them without arcs."""
         rows = []
-        for mock in simulate(rng, count, task.sources, task.psfs, task.resolution, without_arcs=0.03):
+        for mock in simulate(
+            rng, count, task.sources, task.psfs, task.resolution, without_arcs=0.03
+        ):
             p = mock.truth
             # The centre is as uncertain as the one that is measured on a real image.
-            x, y = rng.normal(np.array([p["light_x"], p["light_y"]]) / task.resolution + (SIZE - 1) / 2, 0.1)
+            x, y = rng.normal(
+                np.array([p["light_x"], p["light_y"]]) / task.resolution + (SIZE - 1) / 2, 0.1
+            )
             smooth = [
                 (p["q"] - 0.75) / 0.15,
                 (p["slope"] - 2.05) / 0.2,
@@ -107,8 +112,13 @@ class PolarRecipe(Recipe):
         members, extras = outputs[:, :-EXTRAS].reshape(-1, 3, len(_used)), outputs[:, -EXTRAS:]
         # The truth is scored at the centre of its cell, where the density is also normalised.
         # Anywhere else, a polynomial could win by rising between the centres.
-        grid, (low, high) = [axis.ravel() for axis in cell_centres()], np.transpose(list(RANGES.values()))
-        row, column = jnp.clip((batch["truth"] - low) / (high - low) * CELLS, 0, CELLS - 1).astype(int).T
+        grid, (low, high) = (
+            [axis.ravel() for axis in cell_centres()],
+            np.transpose(list(RANGES.values())),
+        )
+        row, column = (
+            jnp.clip((batch["truth"] - low) / (high - low) * CELLS, 0, CELLS - 1).astype(int).T
+        )
         logits = members @ _basis().astype("f4")
         surprise = jax.nn.logsumexp(logits, -1) - jnp.log(CELLS**2)
         surprise -= jnp.take_along_axis(logits, (row * CELLS + column)[:, None, None], -1)[..., 0]
@@ -133,7 +143,10 @@ class PolarRecipe(Recipe):
         """The eight flips and quarter turns."""
         assert observation.position is not None and observation.psf is not None
         if not np.isclose(observation.pixel_scale or 0, task.resolution, rtol=0.02):
-            raise InputError(f"this model was trained for pixels of {task.resolution} arcsec. Pass that as resolution=")
+            raise InputError(
+                f"this model was trained for pixels of {task.resolution} arcsec. "
+                "Pass that as resolution="
+            )
         arrays = observation.data, observation.sigma, observation.mask, observation.psf.samples
         inputs = features(*arrays, *observation.position, task.resolution)
         turns = [np.roll(inputs["polar"], turn * len(ANGLES) // 4, axis=1) for turn in range(4)]
@@ -165,14 +178,24 @@ class PolarRecipe(Recipe):
         aleatoric = shares @ moments(grids)[1].mean(0) / total
         apart = np.ptp(means[shares > 0], axis=0) / np.sqrt(total)
         # The radius's error is Student's t, as in the loss.
-        log_radius = 0.3 * extras[:, 0].mean() + np.exp(extras[:, 1].mean() - 2) * rng.standard_t(5, draws)
-        values = draw_from_grid(grid, priors, draws, rng) | {"einstein_radius": 1.5 * np.exp(log_radius)}
+        log_radius = 0.3 * extras[:, 0].mean() + np.exp(extras[:, 1].mean() - 2) * rng.standard_t(
+            5, draws
+        )
+        values = draw_from_grid(grid, priors, draws, rng) | {
+            "einstein_radius": 1.5 * np.exp(log_radius)
+        }
         report = {
-            member: {name: [mean, variance**0.5] for name, mean, variance in zip(RANGES, *pair, strict=True)} | {"weight": share}
+            member: {
+                name: [mean, variance**0.5]
+                for name, mean, variance in zip(RANGES, *pair, strict=True)
+            }
+            | {"weight": share}
             for member, share, *pair in zip(MEMBERS, shares, means, variances, strict=True)
             if share > 0
         }
-        doubts = ([NO_ARCS] if arcs < 0.5 else []) + ([DISAGREEMENT] if apart.max() > FARTHEST else [])
+        doubts = ([NO_ARCS] if arcs < 0.5 else []) + (
+            [DISAGREEMENT] if apart.max() > FARTHEST else []
+        )
         return Estimate(values, arrays={"grid": grid}).adding(
             doubts,
             members=report,

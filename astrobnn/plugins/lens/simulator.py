@@ -92,7 +92,9 @@ def _scene(p: dict[str, Any], source: Any, potential: Any) -> Any:
 
     x, y = _pixels - p["light_x"], _pixels[:, None] - p["light_y"]
     bulge, disc = (
-        sersic(x, y, *(p[f"{part}_{key}"] for key in ("r", "n", "q", "angle")), 0.3 * SCALE)
+        sersic(
+            x, y, p[f"{part}_r"], p[f"{part}_n"], p[f"{part}_q"], p[f"{part}_angle"], 0.3 * SCALE
+        )
         for part in ("light", "disc")
     )
     light = bulge / bulge.sum() + p["disc"] * disc / disc.sum()
@@ -103,12 +105,18 @@ def _overlap(width: float) -> np.ndarray:
     """Means of the scene's pixels over pixels `width` times as wide, which repeat its edge."""
     edges = (np.arange(SIZE + 1) - SIZE / 2) * width + SIZE / 2
     low, high = np.minimum(edges[:-1], SIZE - 1), np.maximum(edges[1:], 1)
-    shares = np.clip(high[:, None] - np.arange(SIZE), 0, 1) - np.clip(low[:, None] - np.arange(SIZE), 0, 1)
+    shares = np.clip(high[:, None] - np.arange(SIZE), 0, 1) - np.clip(
+        low[:, None] - np.arange(SIZE), 0, 1
+    )
     return (shares / shares.sum(1, keepdims=True)).astype(np.float32)
 
 
 def observe(
-    rng: np.random.Generator, p: dict[str, float], source: np.ndarray, psf: np.ndarray, resolution: float = SCALE
+    rng: np.random.Generator,
+    p: dict[str, float],
+    source: np.ndarray,
+    psf: np.ndarray,
+    resolution: float = SCALE,
 ) -> Mock:
     """Trace a source through a lens, and add the PSF, the noise and bad pixels."""
     potential = random_field(rng, p["log_variance"], p["beta"])
@@ -159,7 +167,7 @@ def simulate(
         p["arcs"] *= rng.random() >= without_arcs
         if psfs and rng.random() < 0.8:
             kernels = sources.read_psfs(psfs)
-            psf = np.rot90(kernels[rng.integers(len(kernels))], rng.integers(4))
+            psf = np.rot90(kernels[rng.integers(len(kernels))], int(rng.integers(4)))
         else:
             psf = sources.analytic_psf(rng)
         yield observe(rng, p, source, psf, resolution)

@@ -48,7 +48,9 @@ def read_galaxies(location: str) -> list[tuple[np.ndarray, np.ndarray, float]]:
         if not count:
             raise InputError(f"an image in {location} shows no galaxy above its noise")
         brightest = 1 + np.argmax(ndimage.sum_labels(image, islands, np.arange(1, count + 1)))
-        image = np.maximum(image * ndimage.gaussian_filter((islands == brightest) * 1.0, 1.8), -noise)
+        image = np.maximum(
+            image * ndimage.gaussian_filter((islands == brightest) * 1.0, 1.8), -noise
+        )
         light = np.maximum(image, 0)
         centre = np.array(ndimage.center_of_mass(light))
         distance = np.linalg.norm(np.indices(image.shape).T - centre, axis=-1).T

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from astrobnn.errors import InputError
 from astrobnn.flags import declare
-from astrobnn.io.images import shifted, window
+from astrobnn.io.stamps import shifted, window
 from astrobnn.observation import Observation
 from astrobnn.plugins.lens.field import SIZE
 from astrobnn.plugins.lens.finder import find_lens
@@ -32,8 +32,10 @@ def lens_stamp(observation: Observation, scale: float) -> Observation:
     if abs(np.log(step)) > NEAR_SCALE:
         raise InputError(
             f"the pixels are {observation.pixel_scale:.3g} arcsec, and this model serves "
-            f"{scale * np.exp(-NEAR_SCALE):.3f} to {scale * np.exp(NEAR_SCALE):.3f}. Make one for yours with "
-            f"`astrobnn train --task lens --set resolution={observation.pixel_scale:.3g} --set psfs=FOLDER "
+            f"{scale * np.exp(-NEAR_SCALE):.3f} to {scale * np.exp(NEAR_SCALE):.3f}. "
+            "Make one for yours with "
+            f"`astrobnn train --task lens --set resolution={observation.pixel_scale:.3g} --set "
+            "psfs=FOLDER "
             f"-o MODEL`, and pass model=MODEL and resolution={observation.pixel_scale:.3g}"
         )
     step = 1.0 if abs(step - 1) < SAME_SCALE else step
@@ -47,7 +49,13 @@ def lens_stamp(observation: Observation, scale: float) -> Observation:
     # A masked pixel takes its neighbour's value, or a spline would spread it.
     data = observation.data
     if step != 1 and observation.mask.any():
-        data = data[tuple(ndimage.distance_transform_edt(observation.mask, return_distances=False, return_indices=True))]
+        data = data[
+            tuple(
+                ndimage.distance_transform_edt(
+                    observation.mask, return_distances=False, return_indices=True
+                )
+            )
+        ]
     mask = sample(~observation.mask * 1.0, 1, "constant") < 0.99
     psf = observation.psf or as_psf(USUAL_FWHM * scale, 1, observation.pixel_scale)
     assert psf is not None

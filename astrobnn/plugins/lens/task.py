@@ -23,11 +23,17 @@ from astrobnn.psf import PSF, arcsec
 from astrobnn.task import Parameter, Task
 
 CONVENTIONS = {
-    "log_variance": f"log10 of the potential's variance in arcsec^4, on a periodic field {field.SIDE:g} arcsec a side",
+    "log_variance": "log10 of the potential's variance in arcsec^4, "
+    f"on a periodic field {field.SIDE:g} arcsec a side",
     "amplitude": "A in P(k) = A k^-beta, in arcsec^6, with k = 2 pi / wavelength in 1/arcsec",
 }
 SPECTRUM = (
-    Parameter("log_variance", "", "Log variance of the substructure's potential", field.RANGES["log_variance"]),
+    Parameter(
+        "log_variance",
+        "",
+        "Log variance of the substructure's potential",
+        field.RANGES["log_variance"],
+    ),
     Parameter("beta", "", "Slope of its power spectrum", field.RANGES["beta"]),
     Parameter("amplitude", "arcsec6", "Its power at k = 1 per arcsec"),
     Parameter("power", "arcsec6", "Its power at the wavelength power_scale"),
@@ -55,7 +61,12 @@ class Lens(Task):
     contract: ClassVar[int] = 1
     parameters: ClassVar[tuple[Parameter, ...]] = (
         *SPECTRUM,
-        Parameter("einstein_radius", "arcsec", "Radius within which the mean convergence is one", (0, np.inf)),
+        Parameter(
+            "einstein_radius",
+            "arcsec",
+            "Radius within which the mean convergence is one",
+            (0, np.inf),
+        ),
     )
     #: One lens seldom rules out an end of the range.
     flags_bounds: ClassVar[bool] = False
@@ -85,11 +96,22 @@ class Lens(Task):
         """Record the conventions, without which the numbers cannot be compared with others."""
         return replace(estimate, meta={**estimate.meta, "conventions": CONVENTIONS})
 
-    def simulate(self, rng: np.random.Generator, count: int) -> Iterator[tuple[Observation, Values]]:
+    def simulate(
+        self, rng: np.random.Generator, count: int
+    ) -> Iterator[tuple[Observation, Values]]:
         """Mocks as untidy as real lenses."""
         for mock in simulate(rng, count, self.sources, self.psfs, self.resolution):
-            observation = Observation(mock.image.astype(float), mock.error.astype(float), mock.mask, PSF(mock.psf), self.resolution)
-            yield observation, {name: mock.truth[name] for name in (*field.RANGES, "einstein_radius")}
+            observation = Observation(
+                mock.image.astype(float),
+                mock.error.astype(float),
+                mock.mask,
+                PSF(mock.psf),
+                self.resolution,
+            )
+            yield (
+                observation,
+                {name: mock.truth[name] for name in (*field.RANGES, "einstein_radius")},
+            )
 
     def recipes(self) -> Mapping[str, type[Recipe]]:
         """Ours, and the paper's."""

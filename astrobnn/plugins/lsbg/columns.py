@@ -9,9 +9,8 @@ import numpy as np
 
 from astrobnn.io.coordinates import sky_coordinates
 from astrobnn.observation import Observation
-from astrobnn.sersic import effective_area
 from astrobnn.priors import Values
-from astrobnn.sersic import sersic_b
+from astrobnn.sersic import effective_area, sersic_b
 from astrobnn.task import Parameter
 
 _BRIGHTNESS, _POSITIVE = "mag / arcsec2", (0, np.inf)
@@ -37,7 +36,9 @@ PARAMETERS = (
     Parameter("mag_nucleus", "mag", "Magnitude of the central point source"),
 )
 #: The columns that each band has for itself.
-BY_BAND = frozenset(["mu_eff", "sky", "flux", "mag", "mu_0", "mu_mean", "flux_nucleus", "mag_nucleus"])
+BY_BAND = frozenset(
+    ["mu_eff", "sky", "flux", "mag", "mu_0", "mu_mean", "flux_nucleus", "mag_nucleus"]
+)
 
 
 def columns(observation: Observation) -> tuple[Parameter, ...]:
@@ -47,7 +48,12 @@ def columns(observation: Observation) -> tuple[Parameter, ...]:
     names = observation.diagnostics["bands"]
     return (
         *(p for p in PARAMETERS if p.name not in BY_BAND),
-        *(replace(p, name=f"{p.name}_{b}", band=b) for b in names for p in PARAMETERS if p.name in BY_BAND),
+        *(
+            replace(p, name=f"{p.name}_{b}", band=b)
+            for b in names
+            for p in PARAMETERS
+            if p.name in BY_BAND
+        ),
         *(Parameter(f"{a}-{b}", "mag", "Colour") for a, b in itertools.combinations(names, 2)),
     )
 
@@ -75,7 +81,9 @@ def derive(draws: Values, observation: Observation) -> Values:
         if f"mag_{a}" in found and f"mag_{b}" in found:
             found[f"{a}-{b}"] = found[f"mag_{a}"] - found[f"mag_{b}"]
     if observation.wcs is not None:
-        found["ra"], found["dec"], jacobian = sky_coordinates(observation.wcs, draws["x_0"], draws["y_0"])
+        found["ra"], found["dec"], jacobian = sky_coordinates(
+            observation.wcs, draws["x_0"], draws["y_0"]
+        )
         east, north = jacobian @ [np.cos(angle := np.radians(draws["theta"])), np.sin(angle)]
         found["pa"] = np.degrees(np.arctan2(east, north))
     return found

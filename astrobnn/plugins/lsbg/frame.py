@@ -25,7 +25,9 @@ _UNITS = np.array([0.3, 0.3, 0.7, 0.4, 0.4, 1.0, 0.7, 0.1])
 
 
 def _overlap(pixels: int, centre: float, width: float) -> np.ndarray:
-    return np.diff(np.clip(centre + width * _edges[:, None] + 0.5 - np.arange(pixels), 0, 1), axis=0)
+    return np.diff(
+        np.clip(centre + width * _edges[:, None] + 0.5 - np.arange(pixels), 0, 1), axis=0
+    )
 
 
 def frame_inputs(observation: Observation, blob: Blob) -> dict[str, np.ndarray]:
@@ -34,7 +36,12 @@ def frame_inputs(observation: Observation, blob: Blob) -> dict[str, np.ndarray]:
     rows, columns = _overlap(height, blob.y, blob.width), _overlap(width, blob.x, blob.width)
     weight = observation.weight * blob.sigma**2
     total = rows @ weight @ columns.T
-    mean = rows @ (weight * (observation.data - blob.sky)) @ columns.T / (blob.peak * total + 1e-3 * blob.peak)
+    mean = (
+        rows
+        @ (weight * (observation.data - blob.sky))
+        @ columns.T
+        / (blob.peak * total + 1e-3 * blob.peak)
+    )
     cover = total / (_areas * blob.width**2)
     error = blob.sigma / blob.peak / np.sqrt(np.maximum(total, 1e-3))
     planes = [
@@ -44,7 +51,11 @@ def frame_inputs(observation: Observation, blob: Blob) -> dict[str, np.ndarray]:
     ]
     (xx, xy), (_, yy) = np.zeros((2, 2)) if observation.psf is None else observation.psf.covariance
     seeing = min(max(xx + yy, 0) / 2 / blob.width**2, 1.5)
-    wings = 0.0 if observation.psf is None else np.sum(observation.psf.samples**2) * observation.psf.oversampling**2
+    wings = (
+        0.0
+        if observation.psf is None
+        else np.sum(observation.psf.samples**2) * observation.psf.oversampling**2
+    )
     conditions = [
         np.arcsinh(blob.snr / 3) - 3,
         np.log(min(blob.width, 32)) - 1.5,
@@ -54,7 +65,11 @@ def frame_inputs(observation: Observation, blob: Blob) -> dict[str, np.ndarray]:
         3 * min(max(wings * 2 * np.pi * (xx + yy), 0), 1.3) - 2,
         min(max(blob.kurtosis - 2, -2), 2),
         min(3 * np.hypot(blob.e1, blob.e2) - 1, 3),
-        *np.clip([3 * blob.e1, 5 * (xx - yy) / blob.width**2, 3 * blob.e2, 10 * xy / blob.width**2], -4, 4),
+        *np.clip(
+            [3 * blob.e1, 5 * (xx - yy) / blob.width**2, 3 * blob.e2, 10 * xy / blob.width**2],
+            -4,
+            4,
+        ),
     ]
     return {"image": np.stack(planes, -1).astype("f4"), "conditions": np.array(conditions, "f4")}
 
@@ -95,10 +110,15 @@ def symmetry(index: int) -> np.ndarray:
 
 
 #: The last four conditions are components of ellipticity, and change their signs as those do.
-_SIGNS = np.array([np.diag(symmetry(index))[[2] * (CONDITIONS - 4) + [3, 3, 4, 4]] for index in range(8)], "f4")
+_SIGNS = np.array(
+    [np.diag(symmetry(index))[[2] * (CONDITIONS - 4) + [3, 3, 4, 4]] for index in range(8)], "f4"
+)
 
 
 def turned(inputs: dict[str, Any], index: int) -> dict[str, np.ndarray]:
     """A batch of inputs under that symmetry."""
     image = inputs["image"][:, :: (-1) ** (index >> 1 & 1), :: (-1) ** (index & 1)]
-    return {"image": image.swapaxes(1, 2) if index >> 2 else image, "conditions": inputs["conditions"] * _SIGNS[index]}
+    return {
+        "image": image.swapaxes(1, 2) if index >> 2 else image,
+        "conditions": inputs["conditions"] * _SIGNS[index],
+    }

@@ -1,7 +1,7 @@
 """The lsbg model in Imfit's terms. Imfit counts pixels from 1, and angles from +y."""
 
-from astrobnn.sersic import effective_area
 from astrobnn.priors import Priors, Values
+from astrobnn.sersic import effective_area
 from astrobnn.task import ImfitFunction
 
 _OFFSETS = {"x_0": 1, "y_0": 1, "theta": -90}

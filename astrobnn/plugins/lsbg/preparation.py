@@ -1,4 +1,4 @@
-"""What is settled before a galaxy is sampled: its errors, its mask, and whether it has a nucleus."""
+"""What is settled before a galaxy is sampled: its errors, its mask, and any nucleus."""
 
 from __future__ import annotations
 
@@ -43,8 +43,13 @@ def prepare(task: Any, observation: Observation, given: Priors, exact: bool) -> 
     if task.mask_neighbors:
         observation, gain = _masked(task, observation, given, asking)
     elif asking:
-        best = rough_optimum(task, observation, task.priors(observation, given), task.guess(observation))
-        observation, gain = replace(observation, start=best.values), _try_nucleus(task, best, given)[0]
+        best = rough_optimum(
+            task, observation, task.priors(observation, given), task.guess(observation)
+        )
+        observation, gain = (
+            replace(observation, start=best.values),
+            _try_nucleus(task, best, given)[0],
+        )
     if asking and gain > NUCLEUS_CHI2 / 2:
         observation = _nucleated(task, observation, given)
     return observation
@@ -53,7 +58,12 @@ def prepare(task: Any, observation: Observation, given: Priors, exact: bool) -> 
 def _rescaled(band: Observation) -> Observation:
     """Bring the stated errors to the scatter of the pixels. The likelihood does the rest."""
     scale = 1.0 if band.gain else pixel_scatter(band.data / band.sigma, band.mask) or 1.0
-    return replace(band, sigma=band.sigma * scale, white=False, diagnostics={**band.diagnostics, "error_scale": scale})
+    return replace(
+        band,
+        sigma=band.sigma * scale,
+        white=False,
+        diagnostics={**band.diagnostics, "error_scale": scale},
+    )
 
 
 def _shared(bands: list[Observation], masks: list[np.ndarray]) -> list[np.ndarray]:
@@ -67,7 +77,9 @@ def _shared(bands: list[Observation], masks: list[np.ndarray]) -> list[np.ndarra
             if other is own:
                 union |= mask
             elif mask.any():
-                union |= ndimage.affine_transform(mask, matrix, output_shape=union.shape, order=0, mode="grid-constant")
+                union |= ndimage.affine_transform(
+                    mask, matrix, output_shape=union.shape, order=0, mode="grid-constant"
+                )
         result.append(union)
     return result
 
@@ -76,12 +88,16 @@ def _with_masks(observation: Observation, masks: list[np.ndarray]) -> Observatio
     bands = []
     for band, mask in zip(observation.bands, masks, strict=True):
         if np.count_nonzero(~(band.mask | mask)) < 50:
-            raise InputError("neighbours cover the whole stamp. Use a larger one, or mask_neighbors=False")
+            raise InputError(
+                "neighbours cover the whole stamp. Use a larger one, or mask_neighbors=False"
+            )
         bands.append(replace(band, mask=band.mask | mask))
     return observation.with_bands(bands)
 
 
-def _masked(task: Any, observation: Observation, given: Priors, asking: bool) -> tuple[Observation, float]:
+def _masked(
+    task: Any, observation: Observation, given: Priors, asking: bool
+) -> tuple[Observation, float]:
     """Fit, mask what is left over, and repeat until the mask stands still.
 
     Also returns the gain in chi² from a nucleus, if `asking`.
@@ -90,7 +106,9 @@ def _masked(task: Any, observation: Observation, given: Priors, asking: bool) ->
     smoothers = [Smoother(band) for band in bands]
     lead = clearest(observation)
     found, (x, y) = first_mask(Smoother(lead))
-    masks = _shared(bands, [found if b.band == lead.band else np.zeros(b.data.shape, bool) for b in bands])
+    masks = _shared(
+        bands, [found if b.band == lead.band else np.zeros(b.data.shape, bool) for b in bands]
+    )
     observation = replace(observation, position=tuple(lead.to_first @ (x, y, 1)))
     pilot = _with_masks(observation, masks)
     priors, values = task.priors(observation, given), task.guess(pilot)
@@ -100,17 +118,25 @@ def _masked(task: Any, observation: Observation, given: Priors, asking: bool) ->
         best = rough_optimum(task, pilot, priors, values)
         values = best.values
         gain, nucleated = _try_nucleus(task, best, given) if asking else (0.0, values)
-        if attempt == 0 and gain > 2 * NUCLEUS_CHI2 and (off := _off_centre(task, pilot, priors, nucleated, index, gain)):
+        if (
+            attempt == 0
+            and gain > 2 * NUCLEUS_CHI2
+            and (off := _off_centre(task, pilot, priors, nucleated, index, gain))
+        ):
             (star, values), gain = off, 0.0
         # Left out of the model, a bright nucleus would leave a ring to be masked.
         drawn = nucleated if gain > 5 * NUCLEUS_CHI2 else values
         found_by_band, crowded = [], False
-        for smooth, mask, model in zip(smoothers, masks, model_images(task, drawn, observation, NODES), strict=True):
+        for smooth, mask, model in zip(
+            smoothers, masks, model_images(task, drawn, observation, NODES), strict=True
+        ):
             band = smooth.band
             plane = fit_plane(band.data - model, band.weight * ~mask)
             centre = band.from_first(drawn["x_0"], drawn["y_0"])
             target = model - drawn["sky" + band.suffix]
-            found, strongest = residual_mask(smooth, band.data - model - plane, target, centre, mask)
+            found, strongest = residual_mask(
+                smooth, band.data - model - plane, target, centre, mask
+            )
             found_by_band.append(found)
             crowded |= strongest > CROWDED
         found_by_band[index] = found_by_band[index] | star
@@ -119,30 +145,41 @@ def _masked(task: Any, observation: Observation, given: Priors, asking: bool) ->
             break
         pilot = _with_masks(observation, masks)
     observation = _with_masks(observation, masks)
-    observation = observation.with_bands([replace(band, crowded=crowded) for band in observation.bands])
+    observation = observation.with_bands(
+        [replace(band, crowded=crowded) for band in observation.bands]
+    )
     return replace(observation, start=values, position=(values["x_0"], values["y_0"])), gain
 
 
 def _off_centre(
     task: Any, pilot: Observation, priors: Priors, nucleated: Values, index: int, gain: float
 ) -> tuple[np.ndarray, Values] | None:
-    """If a seeming nucleus is a star beside the galaxy's centre: its mask, and the fit without it."""
+    """If a seeming nucleus is a star beside the centre: its mask, and the fit without it."""
     bands = list(pilot.bands)
     band, smooth = bands[index], Smoother(bands[index])
     disc = smooth.disc(*band.from_first(nucleated["x_0"], nucleated["y_0"]), 2 * gain**0.5)
     if np.count_nonzero(~(band.mask | disc)) < 100:
         return None
-    outer = _with_masks(pilot, _shared(bands, [disc if b is band else np.zeros_like(b.mask) for b in bands]))
+    outer = _with_masks(
+        pilot, _shared(bands, [disc if b is band else np.zeros_like(b.mask) for b in bands])
+    )
     best = rough_optimum(task, outer, priors, {k: nucleated[k] for k in priors})
     model = model_images(task, best.values, pilot, NODES)[index]
-    excess, light = smooth(band.data - model) * disc, smooth(model - best.values["sky" + band.suffix])
+    excess, light = (
+        smooth(band.data - model) * disc,
+        smooth(model - best.values["sky" + band.suffix]),
+    )
     y, x = ndimage.center_of_mass(np.maximum(excess - 0.6 * excess.max(), 0) + 1e-9 * disc)
     offset = band.to_first @ (x, y, 1) - (best.values["x_0"], best.values["y_0"])
     free = best.problem.chart.free
-    error = np.sqrt(sum(best.covariance[i, i] for i, name in enumerate(free) if name in ("x_0", "y_0")))
+    error = np.sqrt(
+        sum(best.covariance[i, i] for i, name in enumerate(free) if name in ("x_0", "y_0"))
+    )
     # Real galaxies are lopsided too, by a share of their size and of their brightness.
     near = max(0.5 * smooth.width, 3 * error, 0.08 * best.values["r_eff_pix"])
-    if not near < np.hypot(*offset) < 3 * smooth.width or excess.max() < max(CROWDED, 0.25 * light.flat[excess.argmax()]):
+    if not near < np.hypot(*offset) < 3 * smooth.width or excess.max() < max(
+        CROWDED, 0.25 * light.flat[excess.argmax()]
+    ):
         return None
     return smooth.disc(x, y, excess.max()), best.values
 
@@ -152,7 +189,11 @@ def clearest(observation: Observation) -> Observation:
     if not observation.others:
         return observation
     alone = [
-        replace(band, others=(), position=observation.position and band.from_first(*observation.position))
+        replace(
+            band,
+            others=(),
+            position=observation.position and band.from_first(*observation.position),
+        )
         for band in observation.bands
         if band.informs_shape
     ]

@@ -9,8 +9,8 @@ import numpy as np
 
 from astrobnn.errors import InputError
 from astrobnn.observation import Observation
-from astrobnn.sersic import effective_area
 from astrobnn.priors import LogUniform, Prior, Priors, Through, Uniform, Values
+from astrobnn.sersic import effective_area
 
 N_RANGE, MAX_ELLIP, MIN_RADIUS = (0.2, 8.0), 0.9, 0.5
 #: The greatest r_eff, in sides of the stamp.
@@ -34,10 +34,14 @@ def default_priors(observation: Observation, nucleus: bool) -> Priors:
         most = 1e3 * span * band.data.size
         # One band of several may hold no flux at all, so its prior is flat below the noise.
         knee = 30 * sigma
-        priors["flux" + band.suffix] = LogUniform(0, most, knee) if observation.others else LogUniform(sigma, most)
+        priors["flux" + band.suffix] = (
+            LogUniform(0, most, knee) if observation.others else LogUniform(sigma, most)
+        )
         if nucleus:
             priors["flux_nucleus" + band.suffix] = Uniform(0, most)
-        priors["sky" + band.suffix] = Uniform(0 if band.gain else pixels.min() - span, pixels.max() + span)
+        priors["sky" + band.suffix] = Uniform(
+            0 if band.gain else pixels.min() - span, pixels.max() + span
+        )
     return priors
 
 
@@ -50,7 +54,9 @@ def _magnitude(prior: Prior, alias: str, zeropoint: Callable[[Values], Any]) -> 
     )
 
 
-def _translate(name: str, prior: Prior, band: Observation, scale: float | None) -> tuple[str, Prior]:
+def _translate(
+    name: str, prior: Prior, band: Observation, scale: float | None
+) -> tuple[str, Prior]:
     """The model's own parameter, and its prior, for a prior on `name` in this band."""
     kind, zeropoint = name.removesuffix(band.suffix), band.zeropoint
     if kind in ("r_eff", "mu_eff") and scale is None:
@@ -61,7 +67,9 @@ def _translate(name: str, prior: Prior, band: Observation, scale: float | None) 
         return "r_eff_pix", Through(prior, name, lambda r, _: r * scale, lambda r, _: r / scale)
     if kind == "mu_eff":
         area = float(scale or 0) ** 2
-        prior = _magnitude(prior, name, lambda v: zeropoint + 2.5 * np.log10(effective_area(v) * area))
+        prior = _magnitude(
+            prior, name, lambda v: zeropoint + 2.5 * np.log10(effective_area(v) * area)
+        )
         return "flux" + band.suffix, prior
     if kind in ("mag", "mag_nucleus"):
         return name.replace("mag", "flux", 1), _magnitude(prior, name, lambda _: zeropoint)

@@ -10,7 +10,7 @@ import numpy as np
 
 from astrobnn.inference.canvas import Grid
 from astrobnn.inference.chart import Chart
-from astrobnn.priors import Priors, Values
+from astrobnn.priors import Priors, Uniform, Values
 from astrobnn.sersic import sersic
 from astrobnn.task import Focus
 
@@ -30,7 +30,13 @@ class Profile:
         """A steeper profile has detail on smaller scales."""
         radius, n = parameters["r_eff_pix"] * (1 - parameters["ellip"]) ** 0.5, parameters["n"]
         core = radius * min(0.8, 0.3 / n**1.7)
-        return Focus(parameters["x_0"], parameters["y_0"], core, max(radius / max(n, 1) ** 0.5, 2), parameters["r_eff_pix"])
+        return Focus(
+            parameters["x_0"],
+            parameters["y_0"],
+            core,
+            max(radius / max(n, 1) ** 0.5, 2),
+            parameters["r_eff_pix"],
+        )
 
 
 def to_shear(values: Values) -> list[Any]:
@@ -59,7 +65,7 @@ class ShearChart(Chart):
         self.polar = set(self.NAMES) <= set(self.free) and "theta" in self.circular
         if self.polar:
             self.slots = [self.free.index(name) for name in self.NAMES]
-            self.priors["theta"] = type(priors["theta"])(-1e4, 1e4)
+            self.priors["theta"] = Uniform(-1e4, 1e4)
             self._bounds[self.slots[2]] = -1e4, 1e4
             radii = np.clip(priors["r_eff_pix"].bounds({}), 0.1, 1e4)
             self.centre[self.slots] = np.log(radii).mean(), 0, 0
@@ -81,4 +87,6 @@ class ShearChart(Chart):
         values, log_volume = super().decode(others)
         log_radius, g1, g2 = points[:, self.slots].T
         size = np.hypot(g1, g2) + 1e-12
-        return values | from_shear(log_radius, g1, g2), log_volume + log_radius - size - np.log(size)
+        return values | from_shear(log_radius, g1, g2), log_volume + log_radius - size - np.log(
+            size
+        )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -72,9 +71,13 @@ class FrameRecipe(Recipe):
     def encode(self, task: Any, observation: Observation) -> Arrays:
         """The eight views."""
         blob = locate(observation)
-        inputs = {name: array[None] for name, array in frame.frame_inputs(observation, blob).items()}
+        inputs = {
+            name: array[None] for name, array in frame.frame_inputs(observation, blob).items()
+        }
         views = [frame.turned(inputs, index) for index in range(8)]
-        return {name: np.concatenate([view[name] for view in views]) for name in inputs} | {"blob": blob}
+        return {name: np.concatenate([view[name] for view in views]) for name in inputs} | {
+            "blob": blob
+        }
 
     def propose(self, task: Any, outputs: np.ndarray, encoded: Arrays) -> Values:
         """The shape that the views give on average."""
@@ -93,7 +96,10 @@ class FrameRecipe(Recipe):
     ) -> Estimate:
         """The mixture of the views' Gaussians, each turned back."""
         means, whiteners = unpack(outputs)
-        means, roots = np.einsum("pji,pj->pi", _SYMMETRIES, means), np.linalg.inv(whiteners @ _SYMMETRIES)
+        means, roots = (
+            np.einsum("pji,pj->pi", _SYMMETRIES, means),
+            np.linalg.inv(whiteners @ _SYMMETRIES),
+        )
 
         def decode(points: np.ndarray) -> Values:
             values = frame.from_frame(points, encoded["blob"])

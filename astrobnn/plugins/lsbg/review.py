@@ -62,9 +62,14 @@ def review(estimate: Estimate, observation: Observation) -> Estimate:
         notes.append("No PSF was given, so sizes include the seeing.")
         doubts += [SEEING] if middle * (1 - draws["ellip"].mean()) ** 0.5 < SMALL else []
     if observation.pixel_scale is None:
-        notes.append("The pixel scale is unknown. Pass pixel_scale= for sizes in arcsec and surface brightnesses.")
+        notes.append(
+            "The pixel scale is unknown. Pass pixel_scale= for sizes in arcsec and surface "
+            "brightnesses."
+        )
     if any(band.zeropoint is None for band in observation.bands):
-        notes.append("The zero point is unknown. Pass zeropoint= for magnitudes and surface brightnesses.")
+        notes.append(
+            "The zero point is unknown. Pass zeropoint= for magnitudes and surface brightnesses."
+        )
 
     found: Values = {"nucleus": any(name.startswith("flux_nucleus") for name in draws)}
     power = 0.0
@@ -72,14 +77,20 @@ def review(estimate: Estimate, observation: Observation) -> Estimate:
         if (model := estimate.arrays.get("model" + band.suffix)) is None:
             power += estimate.diagnostics.get("snr", DETECTED) ** 2
             continue
-        scale = estimate.diagnostics.get("noise_scale" + band.suffix, 1) / band.diagnostics.get("error_scale", 1)
-        own = _residual_report(band, model, estimate.arrays.get("sky_plane" + band.suffix, 0), scale)
+        scale = estimate.diagnostics.get("noise_scale" + band.suffix, 1) / band.diagnostics.get(
+            "error_scale", 1
+        )
+        own = _residual_report(
+            band, model, estimate.arrays.get("sky_plane" + band.suffix, 0), scale
+        )
         found |= {name + band.suffix: value for name, value in own.items()}
         power += own["snr"] ** 2 * band.informs_shape
         doubts += [MOSTLY_MASKED] if own["masked_light"] > 0.5 and own["snr"] > 3 else []
         doubts += [POOR_FIT] if own["misfit"] > MISFIT else []
         flux = draws["flux" + band.suffix]
-        if observation.others and (own["snr"] < 3 or np.percentile(flux, 2.5) < 0.25 * np.median(flux)):
+        if observation.others and (
+            own["snr"] < 3 or np.percentile(flux, 2.5) < 0.25 * np.median(flux)
+        ):
             doubts.append(UPPER_LIMIT)
             found["flux_limit" + band.suffix] = limit = float(np.percentile(flux, 95))
             if band.zeropoint is not None:
@@ -88,13 +99,16 @@ def review(estimate: Estimate, observation: Observation) -> Estimate:
     return estimate.adding(doubts, notes, **found)
 
 
-def _residual_report(band: Observation, model: np.ndarray, plane: Any, noise_scale: float) -> dict[str, float]:
+def _residual_report(
+    band: Observation, model: np.ndarray, plane: Any, noise_scale: float
+) -> dict[str, float]:
     """The galaxy's significance, the share of it that is masked, and the share left unexplained."""
     light = model - plane - np.min(model - plane)
     level = np.sum(band.weight * light) / band.weight.sum()
     snr = np.sqrt(np.sum(band.weight * (light - level) ** 2)) / noise_scale
 
-    # In blocks of a sixth of the galaxy's width, so that its own structure counts and noise does not.
+    # In blocks of a sixth of the galaxy's width, so that its own structure counts and noise does
+    # not.
     area = light.sum() ** 2 / (np.sum(light**2) or np.inf)
     starts = [np.arange(0, side, max(int(area**0.5 / 6), 2)) for side in light.shape]
     weight, residual, galaxy = (
@@ -106,7 +120,9 @@ def _residual_report(band: Observation, model: np.ndarray, plane: Any, noise_sca
     inside = galaxy[used] / weight[used] > 0.15 * light.sum() / (area or np.inf)
     misfit = 0.0
     if inside.any():
-        noise = max(np.median(squares[~inside]) / 0.455, 1) if np.sum(~inside) > 20 else noise_scale**2
+        noise = (
+            max(np.median(squares[~inside]) / 0.455, 1) if np.sum(~inside) > 20 else noise_scale**2
+        )
         if squares[inside].mean() > MISFIT_NOISE * noise:
             misfit = np.sqrt(np.sum(squares[inside] - noise) / signal[inside].sum())
     hidden = np.sum(light, where=band.mask) / (light.sum() or np.inf)

@@ -14,9 +14,9 @@ from astrobnn.errors import InputError
 from astrobnn.inference.canvas import model_images
 from astrobnn.observation import Observation
 from astrobnn.plugins.lsbg.profile import Profile
-from astrobnn.sersic import effective_area
 from astrobnn.priors import Values
 from astrobnn.psf import PSF
+from astrobnn.sersic import effective_area
 
 #: What is simulated unless ``ranges=`` says otherwise. Sizes are in pixels. All but ellip and
 #: offset are uniform in their logarithm. r_eff is also kept below 0.7 of the stamp's side.
@@ -48,7 +48,9 @@ def read_ranges(ranges: Any) -> Any:
             return tuple(sorted(pairs.items()))
     except (TypeError, ValueError):
         pass
-    raise InputError(f"ranges is {ranges!r}. Give {PAPER!r}, or (low, high) for any of {', '.join(RANGES)}")
+    raise InputError(
+        f"ranges is {ranges!r}. Give {PAPER!r}, or (low, high) for any of {', '.join(RANGES)}"
+    )
 
 
 def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
@@ -59,17 +61,31 @@ def moffat(rng: np.random.Generator, fwhm: float) -> PSF:
     """A slightly elliptical Moffat PSF, from nearly Gaussian to broad-winged."""
     beta, (stretch, skew) = _log_uniform(rng, 2.2, 8), rng.normal(0, 0.08, 2)
     axis = np.arange(-int(2 * fwhm) - 4, int(2 * fwhm) + 5)
-    r2 = (1 + stretch) * axis**2 + (1 - stretch) * axis[:, None] ** 2 + 2 * skew * np.outer(axis, axis)
+    r2 = (
+        (1 + stretch) * axis**2
+        + (1 - stretch) * axis[:, None] ** 2
+        + 2 * skew * np.outer(axis, axis)
+    )
     image = (1 + r2 * 4 * (2 ** (1 / beta) - 1) / fwhm**2) ** -beta
     return PSF(image / image.sum())
 
 
 def blank(shape: tuple[int, ...], psf: PSF | None = None) -> Observation:
     """An empty image with unit noise, and the scale and zero point of DES."""
-    return Observation(np.zeros(shape), np.ones(shape), np.zeros(shape, bool), psf, SCALE, ZEROPOINT, unit=u.electron)
+    return Observation(
+        np.zeros(shape),
+        np.ones(shape),
+        np.zeros(shape, bool),
+        psf,
+        SCALE,
+        ZEROPOINT,
+        unit=u.electron,
+    )
 
 
-def unit_galaxy(rng: np.random.Generator, sky: Observation, ranges: Mapping[str, Any], nodes: int) -> tuple[np.ndarray, Values]:
+def unit_galaxy(
+    rng: np.random.Generator, sky: Observation, ranges: Mapping[str, Any], nodes: int
+) -> tuple[np.ndarray, Values]:
     """A random galaxy of unit flux on the pixels of `sky`."""
     height, width = sky.data.shape
     low, high = ranges["r_eff_pix"]
@@ -82,10 +98,12 @@ def unit_galaxy(rng: np.random.Generator, sky: Observation, ranges: Mapping[str,
         "ellip": rng.uniform(*ranges["ellip"]),
         "theta": rng.uniform(0, 180),
     }
-    return model_images(Profile(), truth | {"flux": 1.0}, sky, nodes)[0], truth  # type: ignore[arg-type]
+    return model_images(Profile(), truth | {"flux": 1.0}, sky, nodes)[0], truth
 
 
-def brighten(rng: np.random.Generator, shape: np.ndarray, sigma: Any, ranges: Mapping[str, Any]) -> float:
+def brighten(
+    rng: np.random.Generator, shape: np.ndarray, sigma: Any, ranges: Mapping[str, Any]
+) -> float:
     """The flux that gives a random matched-filter signal-to-noise ratio."""
     return _log_uniform(rng, *ranges["snr"]) / float(np.linalg.norm(shape / sigma))
 
@@ -117,13 +135,17 @@ def survey_mocks(
             sky = blank(tuple(np.round(sides).astype(int)), psf)
             shape, truth = unit_galaxy(rng, sky, ranges, nodes)
         flux, level = brighten(rng, shape, 1.0, ranges), rng.normal(0, 0.5)
-        sigma = np.sqrt(1 + np.maximum(flux * shape, 0) * rng.choice([0, 0, _log_uniform(rng, 1e-3, 0.1)]))
+        sigma = np.sqrt(
+            1 + np.maximum(flux * shape, 0) * rng.choice([0, 0, _log_uniform(rng, 1e-3, 0.1)])
+        )
         data = flux * shape + level + sigma * rng.standard_normal(shape.shape)
         mask = _holes(rng, shape.shape) if rng.random() < 0.4 else sky.mask
         yield replace(sky, data=data, sigma=sigma, mask=mask), truth | {"flux": flux, "sky": level}
 
 
-def paper_mocks(rng: np.random.Generator, count: int, nodes: int) -> Iterator[tuple[Observation, Values]]:
+def paper_mocks(
+    rng: np.random.Generator, count: int, nodes: int
+) -> Iterator[tuple[Observation, Values]]:
     """Poisson counts on 64² pixels, with no PSF and with a known centre and sky."""
     sky = replace(blank((64, 64)), gain=1.0)
     for _ in range(count):
@@ -132,20 +154,35 @@ def paper_mocks(rng: np.random.Generator, count: int, nodes: int) -> Iterator[tu
         truth |= {"n": drawn["n"], "ellip": drawn["ellip"], "theta": rng.uniform(0, 180)}
         intensity = 10 ** (0.4 * (ZEROPOINT - drawn["mu_eff"])) * SCALE**2
         truth |= {"flux": float(intensity * effective_area(truth)), "sky": PAPER_SKY}
-        counts = rng.poisson(model_images(Profile(), truth, sky, nodes)[0]).astype(float)  # type: ignore[arg-type]
+        counts = rng.poisson(model_images(Profile(), truth, sky, nodes)[0]).astype(float)
         yield replace(sky, data=counts, sigma=np.sqrt(ndimage.uniform_filter(counts, 5))), truth
 
 
 def showcase(rng: np.random.Generator) -> tuple[Observation, Values]:
     """A diffuse dwarf among stars and small galaxies, on a sloping sky with correlated noise."""
     sky = blank((128, 128), moffat(rng, 3.8))
-    truth = {"x_0": 65.3, "y_0": 62.1, "r_eff_pix": 17.0, "n": 0.9, "ellip": 0.3, "theta": 55.0, "flux": 16000.0}
+    truth = {
+        "x_0": 65.3,
+        "y_0": 62.1,
+        "r_eff_pix": 17.0,
+        "n": 0.9,
+        "ellip": 0.3,
+        "theta": 55.0,
+        "flux": 16000.0,
+    }
     scene = [truth]
     for distance in np.linspace(14, 70, 16):
         place = complex(truth["x_0"], truth["y_0"]) + distance * np.exp(2j * np.pi * rng.random())
-        shape = {"r_eff_pix": _log_uniform(rng, 0.3, 3), "n": 1.0, "ellip": rng.uniform(0, 0.6), "theta": rng.uniform(0, 180)}
-        scene.append({"x_0": place.real, "y_0": place.imag, **shape, "flux": _log_uniform(rng, 300, 5000)})
-    light = sum(model_images(Profile(), source, sky)[0] for source in scene)  # type: ignore[arg-type]
+        shape = {
+            "r_eff_pix": _log_uniform(rng, 0.3, 3),
+            "n": 1.0,
+            "ellip": rng.uniform(0, 0.6),
+            "theta": rng.uniform(0, 180),
+        }
+        scene.append(
+            {"x_0": place.real, "y_0": place.imag, **shape, "flux": _log_uniform(rng, 300, 5000)}
+        )
+    light = sum(model_images(Profile(), source, sky)[0] for source in scene)
     noise = ndimage.gaussian_filter(rng.standard_normal((128, 128)), 0.45)
     data = light + 4 * noise / noise.std() + np.linspace(-1, 1, 128)
     return replace(sky, data=data, sigma=4 * sky.sigma), truth

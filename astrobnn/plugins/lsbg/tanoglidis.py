@@ -14,8 +14,8 @@ from astrobnn.networks.recipe import Arrays, Recipe
 from astrobnn.observation import Observation
 from astrobnn.plugins.lsbg import simulator
 from astrobnn.plugins.lsbg.columns import derive
-from astrobnn.sersic import effective_area
 from astrobnn.priors import Priors, Values
+from astrobnn.sersic import effective_area
 
 PASSES = 400
 #: The five outputs: the paper's ranges, and its position angle, which runs from +y.
@@ -79,7 +79,9 @@ class TanoglidisRecipe(Recipe):
         for observation, truth in simulator.paper_mocks(rng, count, simulator.QUICK):
             truth |= derive(truth, observation)
             images.append(_inputs(observation)["image"])
-            targets.append([*(truth[name] for name in simulator.PAPER_RANGES), (truth["theta"] + 90) % 180])
+            targets.append(
+                [*(truth[name] for name in simulator.PAPER_RANGES), (truth["theta"] + 90) % 180]
+            )
         return {"image": np.array(images), "target": ((targets - _MIDDLE) / _SPREAD).astype("f4")}
 
     def loss(self, outputs: Any, batch: Arrays) -> Arrays:
@@ -106,4 +108,6 @@ class TanoglidisRecipe(Recipe):
         """The mixture of the passes' Gaussians."""
         means, whiteners = unpack(outputs)
         trained, _ = type(task)(ranges=simulator.PAPER).training_priors(observation)
-        return mixture_estimate(means, np.linalg.inv(whiteners), _values, priors, trained, draws, rng)
+        return mixture_estimate(
+            means, np.linalg.inv(whiteners), _values, priors, trained, draws, rng
+        )

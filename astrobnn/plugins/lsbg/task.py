@@ -48,12 +48,18 @@ class Lsbg(Profile, Task):
     models: ClassVar[Path | None] = Path(__file__).parent
 
     def __post_init__(self) -> None:
-        for name, allowed in (("noise", ("measured", "white")), ("nucleus", (None, True, False)), ("mask_neighbors", (True, False))):
+        for name, allowed in (
+            ("noise", ("measured", "white")),
+            ("nucleus", (None, True, False)),
+            ("mask_neighbors", (True, False)),
+        ):
             if getattr(self, name) not in allowed:
                 raise InputError(f"{name} is {getattr(self, name)!r}. Choose from {allowed}")
         object.__setattr__(self, "ranges", simulator.read_ranges(self.ranges))
         if self.bands is not None:
-            names = self.bands.replace(",", " ").split() if isinstance(self.bands, str) else self.bands
+            names = (
+                self.bands.replace(",", " ").split() if isinstance(self.bands, str) else self.bands
+            )
             object.__setattr__(self, "bands", tuple(names))
 
     def columns(self, observation: Observation) -> tuple[Parameter, ...]:
@@ -62,13 +68,21 @@ class Lsbg(Profile, Task):
 
     def default_priors(self, observation: Observation) -> Priors:
         """Uniform in the centre, log flux, log r_eff, log n, ellip, theta and the sky."""
-        return default_priors(observation, bool(self.nucleus or observation.diagnostics.get("nucleus")))
+        return default_priors(
+            observation, bool(self.nucleus or observation.diagnostics.get("nucleus"))
+        )
 
     def priors(self, observation: Observation, given: Priors) -> Priors:
         """A prior on r_eff, mag or mu_eff takes the place of that on r_eff_pix or flux."""
-        own, allowed = own_priors(given, observation), default_priors(observation, True) if given else {}
+        own, allowed = (
+            own_priors(given, observation),
+            default_priors(observation, True) if given else {},
+        )
         for name in own.keys() - allowed.keys():
-            raise InputError(f"{name} is derived, and takes no prior. Use r_eff, mag, mu_eff or {', '.join(allowed)}")
+            raise InputError(
+                f"{name} is derived, and takes no prior. Use r_eff, mag, "
+                f"mu_eff or {', '.join(allowed)}"
+            )
         if any("nucleus" in name for name in own) and not self.nucleus:
             raise InputError("a prior on the nucleus needs nucleus=True")
         return self.default_priors(observation) | own
@@ -81,9 +95,19 @@ class Lsbg(Profile, Task):
         stretch = min(np.hypot(blob.e1, blob.e2), 0.6)
         radius = 1.4 * np.sqrt(max(blob.width**2 - seeing, 0.1 * blob.width**2) / (1 - stretch))
         angle = np.arctan2(blob.e2, blob.e1) / 2
-        (x, y), (dx, dy) = band.to_first @ (blob.x, blob.y, 1), linear @ (np.cos(angle), np.sin(angle))
+        (x, y), (dx, dy) = (
+            band.to_first @ (blob.x, blob.y, 1),
+            linear @ (np.cos(angle), np.sin(angle)),
+        )
         theta = np.degrees(np.arctan2(dy, dx)) % 180
-        return {"x_0": x, "y_0": y, "r_eff_pix": radius * np.hypot(dx, dy), "n": 1.0, "ellip": stretch, "theta": theta}
+        return {
+            "x_0": x,
+            "y_0": y,
+            "r_eff_pix": radius * np.hypot(dx, dy),
+            "n": 1.0,
+            "ellip": stretch,
+            "theta": theta,
+        }
 
     def chart(self, priors: Priors, start: Values) -> Chart:
         """Two components of ellipticity instead of an angle."""
@@ -101,16 +125,25 @@ class Lsbg(Profile, Task):
         """Flag what an astronomer would doubt."""
         return review.review(estimate, observation)
 
-    def simulate(self, rng: np.random.Generator, count: int, quick: bool = False) -> Iterator[tuple[Observation, Values]]:
+    def simulate(
+        self, rng: np.random.Generator, count: int, quick: bool = False
+    ) -> Iterator[tuple[Observation, Values]]:
         """Mocks over `ranges`. If `quick`, they are rendered coarsely and share their shapes."""
         nodes = simulator.QUICK if quick else EXACT_NODES
         if self.ranges == simulator.PAPER:
             return simulator.paper_mocks(rng, count, nodes)
-        return simulator.survey_mocks(rng, count, simulator.RANGES | dict(self.ranges), nodes, 3 if quick else 1)
+        return simulator.survey_mocks(
+            rng, count, simulator.RANGES | dict(self.ranges), nodes, 3 if quick else 1
+        )
 
     def inject(self, rng: np.random.Generator, sky: Observation) -> tuple[Observation, Values]:
         """Add a galaxy like those that LSBG samples hold, unless `ranges` says otherwise."""
-        ranges = simulator.RANGES | {"snr": (30, 300), "n": (0.5, 2.5), "ellip": (0, 0.7), "offset": (0, 0.03)}
+        ranges = simulator.RANGES | {
+            "snr": (30, 300),
+            "n": (0.5, 2.5),
+            "ellip": (0, 0.7),
+            "offset": (0, 0.03),
+        }
         ranges |= {"r_eff_pix": (4, max(min(sky.data.shape) / 4, 4))}
         ranges |= {} if self.ranges == simulator.PAPER else dict(self.ranges)
         shape, truth = simulator.unit_galaxy(rng, sky, ranges, EXACT_NODES)
@@ -128,7 +161,9 @@ class Lsbg(Profile, Task):
         """The priors that a network trained on `ranges` stands for, and its ranges of shape."""
         priors = default_priors(observation, False)
         if self.ranges != simulator.PAPER:
-            return priors, {name: dict(self.ranges)[name] for name in dict(self.ranges).keys() & priors.keys()}
+            return priors, {
+                name: dict(self.ranges)[name] for name in dict(self.ranges).keys() & priors.keys()
+            }
         ranges = {name: simulator.PAPER_RANGES[name] for name in ("n", "ellip")}
         ranges["r_eff_pix"] = tuple(r / simulator.SCALE for r in simulator.PAPER_RANGES["r_eff"])  # type: ignore[assignment]
         return priors | {name: Uniform(*priors[name].bounds({})) for name in ranges}, ranges

@@ -17,7 +17,12 @@ class Laplace(Estimator):
     threadsafe: ClassVar[bool] = True
 
     def estimate(
-        self, task: Any, observation: Observation, priors: dict[str, Prior], draws: int, rng: np.random.Generator
+        self,
+        task: Any,
+        observation: Observation,
+        priors: dict[str, Prior],
+        draws: int,
+        rng: np.random.Generator,
     ) -> Estimate:
         best = optimize(task, observation, priors)
         # The points are in the task's chart. The problem adds the amplitudes, such as the flux.

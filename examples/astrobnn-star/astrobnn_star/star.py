@@ -6,7 +6,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from astrobnn import Focus, Grid, LogUniform, Observation, Parameter, Prior, Task, Uniform, model_images
+from astrobnn import (
+    Focus,
+    Grid,
+    LogUniform,
+    Observation,
+    Parameter,
+    Prior,
+    Task,
+    Uniform,
+    model_images,
+)
 
 
 @dataclass(frozen=True)
@@ -58,11 +68,15 @@ class Star(Task):
 
     def focus(self, parameters: dict[str, Any]) -> Focus:
         width = parameters["fwhm"]
-        return Focus(parameters["x_0"], parameters["y_0"], core=width / 2, radius=width, reach=width)
+        return Focus(
+            parameters["x_0"], parameters["y_0"], core=width / 2, radius=width, reach=width
+        )
 
     # This makes it `Simulates`, with which the core trains networks and checks calibration.
 
-    def simulate(self, rng: np.random.Generator, count: int) -> Iterator[tuple[Observation, dict[str, Any]]]:
+    def simulate(
+        self, rng: np.random.Generator, count: int
+    ) -> Iterator[tuple[Observation, dict[str, Any]]]:
         blank = Observation(np.zeros((24, 24)), np.ones((24, 24)), np.zeros((24, 24), bool))
         for _ in range(count):
             truth = {

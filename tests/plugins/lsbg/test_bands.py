@@ -6,25 +6,45 @@ from mocks import SEEING, TRUTH, assert_agree, assert_recovers, galaxy, star, wc
 import astrobnn
 
 SHAPE = {name: value for name, value in TRUTH.items() if name != "flux"}
-BANDS = {"g": galaxy(1, 0.5, psf=galsim.Moffat(3, fwhm=5), flux=1250), "r": galaxy(2), "i": galaxy(3, -1, flux=3000)}
+BANDS = {
+    "g": galaxy(1, 0.5, psf=galsim.Moffat(3, fwhm=5), flux=1250),
+    "r": galaxy(2),
+    "i": galaxy(3, -1, flux=3000),
+}
 
 
 @pytest.mark.parametrize("backend", ["bnn", "emcee"])
 def test_bands_share_a_shape_and_keep_their_own_photometry(backend):
     posterior = astrobnn.fit(BANDS, backend=backend, zeropoint={"g": 27, "r": 27, "i": 26})
-    assert_recovers(posterior, SHAPE | {"g-r": 0.753, "r-i": 1.198, "sky_g": 0.5, "sky_i": -1, "flux_r": 2500})
+    assert_recovers(
+        posterior, SHAPE | {"g-r": 0.753, "r-i": 1.198, "sky_g": 0.5, "sky_i": -1, "flux_r": 2500}
+    )
     assert posterior.draws["r_eff"].std() < 0.85 * astrobnn.fit(BANDS["i"]).draws["r_eff"].std()
-    assert [ax.get_title() for ax in posterior.plot_fit().axes[:9:3]] == [f"Data and mask, {band}" for band in "gri"]
+    assert [ax.get_title() for ax in posterior.plot_fit().axes[:9:3]] == [
+        f"Data and mask, {band}" for band in "gri"
+    ]
 
 
 def test_a_band_may_have_its_own_pixel_grid():
     first = galaxy(2)
     first.wcs, other = wcs(), wcs(0.4, 40, 1, (20, 25))
     x, y = other.world_to_pixel(first.wcs.pixel_to_world(32.3, 30.8))
-    tip = other.world_to_pixel(first.wcs.pixel_to_world(32.3 + np.cos(np.radians(35)), 30.8 + np.sin(np.radians(35))))
+    tip = other.world_to_pixel(
+        first.wcs.pixel_to_world(32.3 + np.cos(np.radians(35)), 30.8 + np.sin(np.radians(35)))
+    )
     theta = np.degrees(np.arctan2(tip[1] - y, tip[0] - x))
     neighbour = np.array(other.world_to_pixel(first.wcs.pixel_to_world(50, 15)))
-    second = galaxy(3, star(*neighbour, 500, (50, 44)), (50, 44), SEEING, x_0=x, y_0=y, theta=theta, r_eff_pix=7 * 0.25 / 0.4, flux=1250)
+    second = galaxy(
+        3,
+        star(*neighbour, 500, (50, 44)),
+        (50, 44),
+        SEEING,
+        x_0=x,
+        y_0=y,
+        theta=theta,
+        r_eff_pix=7 * 0.25 / 0.4,
+        flux=1250,
+    )
     second.wcs = other
     posterior = astrobnn.fit({"r": first, "z": second})
     assert_recovers(posterior, SHAPE | {"r-z": -0.753})
@@ -32,7 +52,9 @@ def test_a_band_may_have_its_own_pixel_grid():
 
 
 def test_a_reference_band_alone_decides_the_shape():
-    posterior = astrobnn.fit(BANDS | {"g": galaxy(1, r_eff_pix=8)}, reference_band="r", mask_neighbors=False)
+    posterior = astrobnn.fit(
+        BANDS | {"g": galaxy(1, r_eff_pix=8)}, reference_band="r", mask_neighbors=False
+    )
     assert_agree(astrobnn.fit(BANDS["r"], mask_neighbors=False), posterior)
     assert np.corrcoef(posterior.draws["flux_i"], posterior.draws["r_eff"])[0, 1] > 0.7
 
@@ -42,7 +64,10 @@ def test_an_undetected_band_gives_a_limit_and_spoils_nothing(order):
     images = {"u": galaxy(4, flux=1e-3), "r": BANDS["r"]}
     posterior = astrobnn.fit({band: images[band] for band in order})
     assert posterior.flags == {"lsbg.upper_limit"}
-    assert 0 < posterior.diagnostics["flux_limit_u"] < 80 and "flux_limit_r" not in posterior.diagnostics
+    assert (
+        0 < posterior.diagnostics["flux_limit_u"] < 80
+        and "flux_limit_r" not in posterior.diagnostics
+    )
     assert_agree(astrobnn.fit(BANDS["r"]), posterior, sigmas=0.4)
 
 

@@ -3,16 +3,36 @@ import numpy as np
 import pytest
 from astropy import units as u
 from astropy.nddata import CCDData, StdDevUncertainty, VarianceUncertainty
-from mocks import DATA, TRUTH, assert_agree, assert_recovers, draw, galaxy, light, needs_data, sersic, star, wcs
+from mocks import (
+    DATA,
+    TRUTH,
+    assert_agree,
+    assert_recovers,
+    draw,
+    galaxy,
+    light,
+    needs_data,
+    sersic,
+    star,
+    wcs,
+)
 
 import astrobnn
 from astrobnn.plugins.lsbg import frame
 
 
 @pytest.mark.parametrize("refine", [True, False])
-@pytest.mark.parametrize(("shape", "radius"), [((24, 30), 2), ((64, 64), 7), ((150, 330), 30), ((1024, 1024), 90), ((1024, 700), 3)])
+@pytest.mark.parametrize(
+    ("shape", "radius"),
+    [((24, 30), 2), ((64, 64), 7), ((150, 330), 30), ((1024, 1024), 90), ((1024, 700), 3)],
+)
 def test_one_model_serves_every_stamp(shape, radius, refine):
-    truth = TRUTH | {"x_0": shape[1] / 2 + 1.3, "y_0": shape[0] / 2 - 0.8, "r_eff_pix": radius, "flux": 300 * radius}
+    truth = TRUTH | {
+        "x_0": shape[1] / 2 + 1.3,
+        "y_0": shape[0] / 2 - 0.8,
+        "r_eff_pix": radius,
+        "flux": 300 * radius,
+    }
     posterior = astrobnn.fit(galaxy(shape=shape, **truth), refine=refine)
     assert_recovers(posterior, truth)
     assert not posterior.flags
@@ -20,7 +40,10 @@ def test_one_model_serves_every_stamp(shape, radius, refine):
 
 def test_derived_columns_match_galsim():
     image = galaxy(flux=2.5e6)
-    medians = {name: numbers[0] for name, numbers in astrobnn.fit(image, nucleus=False).percentiles().items()}
+    medians = {
+        name: numbers[0]
+        for name, numbers in astrobnn.fit(image, nucleus=False).percentiles().items()
+    }
     profile, angle = sersic(TRUTH | {"flux": 2.5e6}), np.radians(35)
 
     def magnitude(flux_per_pixel):
@@ -41,8 +64,20 @@ def test_derived_columns_match_galsim():
 def test_sky_position_and_angle_match_astropy(angle, parity):
     image = galaxy(flux=2.5e4)
     image.wcs = wcs(angle=angle, parity=parity)
-    centre, tip = (image.wcs.pixel_to_world(32.3 + d * np.cos(np.radians(35)), 30.8 + d * np.sin(np.radians(35))) for d in (0, 5))
-    assert_recovers(astrobnn.fit(image), {"ra": centre.ra.deg, "dec": centre.dec.deg, "pa": centre.position_angle(tip).to_value(u.deg) % 180})
+    centre, tip = (
+        image.wcs.pixel_to_world(
+            32.3 + d * np.cos(np.radians(35)), 30.8 + d * np.sin(np.radians(35))
+        )
+        for d in (0, 5)
+    )
+    assert_recovers(
+        astrobnn.fit(image),
+        {
+            "ra": centre.ra.deg,
+            "dec": centre.dec.deg,
+            "pa": centre.position_angle(tip).to_value(u.deg) % 180,
+        },
+    )
 
 
 def test_an_angle_near_180_has_a_narrow_interval():
@@ -53,25 +88,46 @@ def test_an_angle_near_180_has_a_narrow_interval():
 @pytest.mark.parametrize("seed", range(3))
 def test_flips_transposes_scalings_and_padding_change_only_what_they_should(seed):
     rng = np.random.default_rng(seed)
-    image = galaxy(seed, star(*rng.uniform(5, 20, 2), 400), theta=rng.uniform(20, 70), n=rng.uniform(0.6, 2))
+    image = galaxy(
+        seed, star(*rng.uniform(5, 20, 2), 400), theta=rng.uniform(20, 70), n=rng.uniform(0.6, 2)
+    )
     first = astrobnn.fit(image)
 
     def refit(change, scale=1.0, mask=None, psf=lambda a: a):
         data = scale * change(image.data)
-        return astrobnn.fit(CCDData(data, unit="adu", uncertainty=StdDevUncertainty(scale + 0 * data), mask=mask, psf=psf(image.psf)))
+        return astrobnn.fit(
+            CCDData(
+                data,
+                unit="adu",
+                uncertainty=StdDevUncertainty(scale + 0 * data),
+                mask=mask,
+                psf=psf(image.psf),
+            )
+        )
 
     padding = ((3, 40), (25, 0))
     cases = [
-        (refit(np.fliplr, psf=np.fliplr), lambda d: {"x_0": 63 - d["x_0"], "theta": 180 - d["theta"]}),
-        (refit(np.transpose, psf=np.transpose), lambda d: {"x_0": d["y_0"], "y_0": d["x_0"], "theta": 90 - d["theta"]}),
+        (
+            refit(np.fliplr, psf=np.fliplr),
+            lambda d: {"x_0": 63 - d["x_0"], "theta": 180 - d["theta"]},
+        ),
+        (
+            refit(np.transpose, psf=np.transpose),
+            lambda d: {"x_0": d["y_0"], "y_0": d["x_0"], "theta": 90 - d["theta"]},
+        ),
         (refit(np.array, 3e-7), lambda d: {"flux": d["flux"] / 3e-7}),
         (
-            refit(lambda a: np.pad(a, padding), mask=np.pad(np.zeros((64, 64), bool), padding, constant_values=True)),
+            refit(
+                lambda a: np.pad(a, padding),
+                mask=np.pad(np.zeros((64, 64), bool), padding, constant_values=True),
+            ),
             lambda d: {"x_0": d["x_0"] - 25, "y_0": d["y_0"] - 3},
         ),
     ]
     for posterior, back in cases:
-        restored = astrobnn.Posterior(dict(posterior.draws) | back(posterior.draws), posterior.units)
+        restored = astrobnn.Posterior(
+            dict(posterior.draws) | back(posterior.draws), posterior.units
+        )
         assert_agree(first, restored, TRUTH, sigmas=0.45, widths=0.25)
 
 
@@ -83,10 +139,14 @@ def test_the_networks_views_are_the_images_symmetries():
         observation = blank((64, 64))
         observation.data[:] = data
         blob = locate(observation)
-        return {k: v[None] for k, v in frame.frame_inputs(observation, blob).items()}, frame.to_frame(values | {"sky": 0}, blob)
+        return {
+            k: v[None] for k, v in frame.frame_inputs(observation, blob).items()
+        }, frame.to_frame(values | {"sky": 0}, blob)
 
     inputs, target = view(galaxy().data, TRUTH)
-    expected, turned_target = view(galaxy().data[:, ::-1].T, TRUTH | {"x_0": 30.8, "y_0": 63 - 32.3, "theta": 125})
+    expected, turned_target = view(
+        galaxy().data[:, ::-1].T, TRUTH | {"x_0": 30.8, "y_0": 63 - 32.3, "theta": 125}
+    )
     for name, array in frame.turned(inputs, 5).items():
         assert array == pytest.approx(expected[name], abs=1e-3)
     assert frame.symmetry(5) @ target == pytest.approx(turned_target, abs=1e-3)
@@ -115,7 +175,11 @@ def test_each_doubt_has_its_flag(image, keywords, flag):
 def test_a_nucleus_is_fitted_not_masked_and_not_absorbed(backend):
     posterior = astrobnn.fit(galaxy(extra=star(32.3, 30.8, 400), flux=8000), backend=backend)
     assert_recovers(posterior, TRUTH | {"flux": 8000, "flux_nucleus": 400})
-    assert posterior.diagnostics["nucleus"] and "nucleus" in posterior.message and not posterior.mask[31, 32]
+    assert (
+        posterior.diagnostics["nucleus"]
+        and "nucleus" in posterior.message
+        and not posterior.mask[31, 32]
+    )
 
 
 def test_a_nucleus_is_only_there_if_needed_or_asked_for():
@@ -129,17 +193,25 @@ def test_an_injected_galaxy_is_what_its_truth_says():
     from astrobnn.plugins.lsbg.simulator import blank
 
     observation, truth = Lsbg().inject(np.random.default_rng(0), blank((64, 64)))
-    assert observation.data == pytest.approx(light(psf=None, **truth), abs=0.01 * observation.data.max())
+    assert observation.data == pytest.approx(
+        light(psf=None, **truth), abs=0.01 * observation.data.max()
+    )
 
 
 @needs_data
 def test_ic3478_matches_imfit():
     folder = DATA / "galaxies"
-    image = astrobnn.read(folder / "ic3478.fits", mask=folder / "ic3478_mask.fits", psf=folder / "ic3478_psf.fits")
+    image = astrobnn.read(
+        folder / "ic3478.fits", mask=folder / "ic3478_mask.fits", psf=folder / "ic3478_psf.fits"
+    )
     image.uncertainty = VarianceUncertainty((image.data + 130.14) / 4.725 + (4.3 / 4.725) ** 2)
-    found = astrobnn.fit(image, priors={"sky": 0}, mask_neighbors=False, noise="white", nucleus=False).percentiles()
+    found = astrobnn.fit(
+        image, priors={"sky": 0}, mask_neighbors=False, noise="white", nucleus=False
+    ).percentiles()
     assert [found["r_eff_pix"][0], found["n"][0]] == pytest.approx([59.52, 2.481], rel=0.03)
-    assert [found[name][0] for name in ("ellip", "x_0", "y_0")] == pytest.approx([0.2276, 127.92, 128.08], abs=0.02)
+    assert [found[name][0] for name in ("ellip", "x_0", "y_0")] == pytest.approx(
+        [0.2276, 127.92, 128.08], abs=0.02
+    )
 
 
 @needs_data
@@ -148,7 +220,12 @@ def test_ic3478_matches_imfit():
     [
         ("hsc_lsbg", {}, 35, 44),
         ("legacy_grz", {"bands": ["r"], "psf": DATA / "galaxies/legacy_grz_psf.fits"}, 6.0, 7.34),
-        ("des_compact", {"psf": DATA / "galaxies/des_compact_psf.fits", "psf_oversampling": 4}, 1.9, 2.45),
+        (
+            "des_compact",
+            {"psf": DATA / "galaxies/des_compact_psf.fits", "psf_oversampling": 4},
+            1.9,
+            2.45,
+        ),
     ],
 )
 def test_real_galaxies_match_their_published_sizes(name, keywords, low, high):
