@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from astrobnn.errors import InputError
 from astrobnn.job import Job
+from astrobnn.parallel import in_order
 from astrobnn.posterior import Posterior
 
 
@@ -87,7 +86,8 @@ def fit_many(
     """Fit many images, on every core, and return their posteriors in order.
 
     It takes the keywords of `fit`. An image that cannot be fitted gives a posterior with the flag
-    ``"failed"`` and a message, and the others go on.
+    ``"failed"`` and a message, and the others go on. A list of 300 or more is shared among
+    processes, which stay for a minute in case there is more to do.
     """
     if (
         isinstance(images, str | os.PathLike | Mapping)
@@ -96,30 +96,4 @@ def fit_many(
     ):
         raise InputError("fit_many takes a list of images. For one image, call fit")
     job = Job.configure(task, backend, **keywords)
-    return list(
-        in_order(job, ((partial(job.observe, image), row) for row, image in enumerate(images)))
-    )
-
-
-def threads_for(job: Job) -> int:
-    """Threads gain only while compiled code runs, so a few are enough."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    return min(cores, 4) if job.backend.threadsafe and job.backend.exact else 1
-
-
-def in_order(job: Job, work: Iterable[tuple[Callable[[], Any], int]]) -> Iterator[Posterior]:
-    """Run `Job.attempt` on each pair, in threads if that helps, a few images ahead at most."""
-    threads = threads_for(job)
-    with job.running():
-        if threads == 1:
-            yield from (job.attempt(*item) for item in work)
-            return
-        with ThreadPoolExecutor(threads) as pool:
-            waiting: deque[Future[Posterior]] = deque()
-            for item in work:
-                waiting.append(pool.submit(job.attempt, *item))
-                if len(waiting) > 8 * threads:
-                    yield waiting.popleft().result()
-            yield from (future.result() for future in waiting)
+    return list(in_order(job, images, operator.length_hint(images)))

@@ -5,19 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from astropy.table import QTable
 
-from astrobnn.api import in_order
 from astrobnn.errors import InputError
 from astrobnn.inputs import MAX_SIDE, MIN_SIDE
 from astrobnn.io.images import open_image
 from astrobnn.io.stamps import Image, window
 from astrobnn.job import Job
 from astrobnn.observation import Observation
+from astrobnn.parallel import in_order
 from astrobnn.plots import label, panels
 from astrobnn.posterior import Posterior
 from astrobnn.priors import Values
@@ -175,7 +174,7 @@ def calibrate(
         raise InputError(f"count is {count}. Give a whole number from 1 up")
     rng, truths = np.random.default_rng([job.seed, 0, 1]), {}
 
-    def work() -> Iterator[tuple[Callable[[], Observation], int]]:
+    def work() -> Iterator[Observation]:
         mocks = (
             simulator.simulate(rng, count)
             if image is None
@@ -183,10 +182,10 @@ def calibrate(
         )
         for row, (observation, truth) in enumerate(mocks):
             truths[row] = job.task.complete(truth, observation)
-            yield partial(job.observe, observation), row
+            yield observation
 
     def pairs() -> Iterator[tuple[Posterior, Values]]:
-        for row, posterior in enumerate(in_order(job, work())):
+        for row, posterior in enumerate(in_order(job, work(), count)):
             progress(row + 1, count)
             yield posterior, truths.pop(row)
 

@@ -20,7 +20,7 @@ from astrobnn.estimator import Estimate, Estimator
 from astrobnn.inputs import Keywords, observe_bands
 from astrobnn.observation import Observation
 from astrobnn.posterior import Posterior
-from astrobnn.priors import Priors, Values, read_priors, unwrap
+from astrobnn.priors import Prior, Priors, Values, read_priors, unwrap
 from astrobnn.task import Parameter, Renders, Task
 
 MAX_DRAWS = 1_000_000
@@ -108,6 +108,11 @@ class Job:
                 for owner in (self.task, self.backend)
                 for f in fields(owner)
             },
+            "given": {
+                name: _plain(getattr(self.keywords, name))
+                for name in ("psf_oversampling", "pixel_scale", "zeropoint", "gain")
+            }
+            | {"priors": _plain(self.priors)},
             "seed": self.seed,
             "draws": self.draws,
             "versions": _versions(),
@@ -139,7 +144,15 @@ class Job:
             return self.failure(f"unexpected {type(error).__name__}: {error}", row)
 
     def _given(self, observation: Observation) -> Priors:
-        return read_priors(self.priors, self.task.columns(observation)) if self.priors else {}
+        """The user's priors. Those for one band are read once, when its name is first seen."""
+        columns = self.task.columns(observation) if self.priors else ()
+        if columns not in self._priors_by_columns:
+            self._priors_by_columns[columns] = read_priors(self.priors, columns)
+        return self._priors_by_columns[columns]
+
+    @cached_property
+    def _priors_by_columns(self) -> dict[tuple[Parameter, ...], Priors]:
+        return {}
 
     def prepare(self, observation: Observation) -> Observation:
         """Let the task mask or crop an image."""
@@ -268,6 +281,8 @@ def _plain(value: Any) -> Any:
     """A value as JSON would give it back."""
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if isinstance(value, Prior):
+        return value.describe()
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, Mapping):

@@ -48,7 +48,7 @@ def label(name: str, unit: u.UnitBase) -> str:
 def _default_parameters(posterior: Posterior) -> list[str]:
     varying = [name for name, column in posterior.draws.items() if np.ptp(column) > 0]
     if "ellip" not in posterior:
-        return [name for name in varying if name in posterior.meta.get("priors", varying)]
+        return [name for name in varying if name in posterior.meta.get("priors", {})] or varying
     usual = [next((name for name in group if name in posterior), "") for group in _USUAL]
     return [name for name in usual if name in varying] + [name for name in varying if "-" in name]
 

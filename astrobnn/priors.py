@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -198,8 +198,6 @@ def read_priors(given: Mapping[str, Any], columns: Iterable[Parameter]) -> Prior
 
 def _read_prior(value: Any, parameter: Parameter) -> Prior:
     label = f"the prior on {parameter.name}"
-    if isinstance(value, Distribution):
-        return replace(value, limits=parameter.limits)
     if isinstance(value, Prior):
         return value
     if hasattr(value, "log_prob"):

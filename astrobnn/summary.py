@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 _ENDINGS = "", "_lo", "_hi"
 #: What a table's meta takes over, if all of its posteriors agree.
-_SHARED = "task", "backend", "options", "seed", "draws", "versions"
+_SHARED = "task", "backend", "options", "given", "model", "seed", "draws", "versions"
 
 
 def summary_row(posterior: Posterior) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def tabulate(rows: Iterable[tuple[int, dict[str, Any]]], count: int) -> QTable:
         meta = (
             row["meta"]
             if meta is None
-            else {k: v for k, v in meta.items() if row["meta"].get(k) == v}
+            else {k: v for k, v in meta.items() if row["meta"].get(k, v) == v}
         )
 
     columns: dict[str, Any] = {}

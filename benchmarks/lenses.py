@@ -145,12 +145,10 @@ def slacs():
         ratio = np.median(posterior.draws["einstein_radius"]) / model["theta_E"]
         rows.append({"Lens": model["name"]})
         for name in RANGES:
-            rows[-1] |= {
-                name: interval(posterior, name),
-                f"{name}, Fagin": "{:.2f} +{:.2f} −{:.2f}".format(
-                    *theirs[name, name + "_plus", name + "_minus"]
-                ),
-            }
+            published = "{:.2f} +{:.2f} −{:.2f}".format(
+                *theirs[name, name + "_plus", name + "_minus"]
+            )
+            rows[-1] |= {name: interval(posterior, name), f"{name}, Fagin": published}
         rows[-1] |= {
             "Einstein radius, over Shajib's": f"{ratio:.2f}",
             "Flags": ", ".join(posterior.flags),

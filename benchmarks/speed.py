@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -120,9 +121,19 @@ def table():
                 if size == 1024 and not label
                 else ""
             )
-            add(f"`fit_many`, {size}²{label}", took, point, rival, memory)
+            add(f"`fit_many`, {len(chosen)} of {size}²{label}", took, point, rival, memory)
             if size == 64 and not label:
                 base, imfit_base = took, rival
+    took = seconds(lambda: astrobnn.fit_many(stamps * 3), 360)
+    add("`fit_many`, 360 of 64², starting its processes", took, point, imfit_base)
+    for label, images, keywords in (
+        ("", stamps * 3, {}),
+        (", no PSF", without_psf(stamps) * 3, {}),
+        (", network alone", stamps * 25, {"refine": False, "mask_neighbors": False}),
+    ):
+        took = seconds(partial(astrobnn.fit_many, images, **keywords), len(images))
+        rival = peer(images[:40]) if "PSF" in label else imfit_base
+        add(f"`fit_many`, {len(images):,} of 64²{label}", took, point, rival)
     crowded = mocks(galaxy_mocks.deep, 60)[0]
     add("`fit_many`, 64², crowded", many(crowded), point, peer(crowded[:12]))
     rng = np.random.default_rng([SEED, 9])
@@ -140,7 +151,7 @@ def table():
     )
     add("`fit_many`, three bands", many([three_bands(rng)[0] for _ in range(30)]), "One band", base)
     add(
-        "`fit_many`, network alone",
+        "`fit_many`, 480 of 64², network alone",
         many(stamps * 4, refine=False, mask_neighbors=False),
         point,
         imfit_base,

@@ -56,7 +56,7 @@ def fit_catalog(
         A FITS, ECSV or CSV file. Until that is written, results are kept in a folder beside it,
         from which the same call resumes.
     client
-        A `dask.distributed.Client`. The default is this machine's threads.
+        A `dask.distributed.Client`. The default is this machine's cores.
     size
         The stamps' side, in pixels or as an angle, or the name of a column of them. The default
         follows each object's size.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,10 +13,10 @@ import numpy as np
 from astropy import units as u
 
 from astrobnn import flags
-from astrobnn.api import threads_for
 from astrobnn.catalog.sheet import thumbnail
 from astrobnn.catalog.tiles import Tile, fit_object
 from astrobnn.job import Job
+from astrobnn.parallel import workers
 from astrobnn.summary import summary_row
 
 
@@ -52,34 +52,34 @@ def fit_chunk(job: Job, tile: Tile, chunk: Chunk) -> tuple[int, list[dict[str, A
 
 def run_chunks(
     job: Job,
-    work: Iterable[tuple[Tile, Chunk]],
+    work: list[tuple[Tile, Chunk]],
     client: Any,
     keep: Callable[[int, list[dict[str, Any]]], None],
 ) -> None:
     """Fit the chunks, and call `keep` in this thread with each as it finishes."""
     if client is None:
-        _locally(job, iter(work), keep)
+        _locally(job, work, keep)
     else:
         _on_cluster(job, iter(work), client, keep)
 
 
-def _locally(job: Job, work: Iterator[tuple[Tile, Chunk]], keep: Callable[..., None]) -> None:
-    from dask import threaded
-    from dask.callbacks import Callback
+def _locally(job: Job, work: list[tuple[Tile, Chunk]], keep: Callable[..., None]) -> None:
+    from dask.local import get_async
 
-    def task(tile: Tile, chunk: Chunk, done: list[Any]) -> None:
-        done.append(fit_chunk(job, tile, chunk))
+    def finished(key: tuple[str, int], result: Any, *_: Any) -> None:
+        if key[0] == "fit":
+            keep(*result)
 
-    def drain(*_: Any) -> None:
-        while done:
-            keep(*done.pop())
-
-    # Results go through a list, as Dask would hold every one until its graph is finished.
-    done: list[Any] = []
-    graph = {("chunk", chunk.number): (partial(task, tile, chunk, done),) for tile, chunk in work}
-    with job.running():
-        hooks = [Callback(posttask=drain)._callback]
-        threaded.get(graph, list(graph), num_workers=threads_for(job), callbacks=hooks)
+    # Dask holds every result that is asked for, so it is asked only for their lengths.
+    graph: dict[Any, Any] = {}
+    for tile, chunk in work:
+        graph["fit", chunk.number] = (partial(fit_chunk, job, tile, chunk),)
+        graph["drop", chunk.number] = len, ("fit", chunk.number)
+    # A tile in memory would have to be copied to a process for every chunk.
+    on_disk = all(isinstance(each, Path) for tile, _ in work for each in tile.sources.values())
+    with workers(job, on_disk * sum(len(chunk.rows) for _, chunk in work)) as (pool, width):
+        ends, hooks = [key for key in graph if key[0] == "drop"], (None, None, None, finished, None)
+        get_async(pool.submit, width, graph, ends, callbacks=[hooks], chunksize=1)
 
 
 def _on_cluster(

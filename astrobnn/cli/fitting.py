@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,11 +41,11 @@ def fit(
       astrobnn fit g.fits r.fits --bands g,r --psf 1.1
       astrobnn fit lenses/*.fits --task lens -o lenses.fits
     """
-    from astrobnn.api import in_order
     from astrobnn.errors import InputError
     from astrobnn.io.atomic import writable
     from astrobnn.io.tables import result_format, write_results
     from astrobnn.job import Job
+    from astrobnn.parallel import in_order
     from astrobnn.summary import summary_row, tabulate
 
     keywords = options.keywords(given)
@@ -75,9 +74,7 @@ def fit(
     rows = []
     with progress_bar("Fitting", "images") as advance:
         advance(0, len(images))
-        for row, posterior in enumerate(
-            in_order(job, ((partial(job.observe, image), row) for row, image in enumerate(images)))
-        ):
+        for row, posterior in enumerate(in_order(job, images, len(images))):
             if not posterior.draws and len(images) == 1:
                 raise InputError(posterior.message)
             if kept:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 from astropy import units as u
 
-from astrobnn.errors import InputError
+from astrobnn.errors import InputError, caught_warnings
 from astrobnn.io import conventions
 
 #: Zero points that differ by more than this, in magnitudes, disagree.
@@ -61,10 +60,9 @@ def band(meta: Any) -> str:
 def celestial(wcs: Any, meta: Any, hdus: Any = None) -> Any:
     """The celestial WCS of an image, or else of its header, or None."""
     if wcs is None and "CTYPE1" in (header := cards(meta)):
-        from astropy.wcs import WCS, FITSFixedWarning
+        from astropy.wcs import WCS
 
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FITSFixedWarning)  # dates and the like, mended
+        with caught_warnings():  # of dates and the like, which it mends
             try:
                 wcs = WCS(header.meta, hdus)
             except (ValueError, KeyError, MemoryError) as error:
@@ -105,8 +103,7 @@ def _parse_unit(text: str) -> u.UnitBase:
             lambda word: conventions.UNITS.get(word[0].lower(), word[0]),
             spelling,
         )
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", u.UnitsWarning)
+        with caught_warnings():
             parsed = u.Unit(spelling, parse_strict="silent")
         if isinstance(parsed, u.UnitBase) and not isinstance(parsed, u.UnrecognizedUnit):
             return parsed

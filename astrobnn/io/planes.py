@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
-from astrobnn.errors import InputError
+from astrobnn.errors import InputError, caught_warnings
 from astrobnn.io import conventions, headers
 
 NOISE = "error", "variance", "inverse_variance", "weight"
@@ -143,8 +142,7 @@ class Plane:
 def open_planes(path: str | os.PathLike[str]) -> list[Plane]:
     """Every image in a file, which stays open. No pixels are read yet."""
     path = Path(path).expanduser()
-    with reading(path), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with reading(path), caught_warnings() as caught:
         hdus = fits.open(path, memmap=False, lazy_load_hdus=False)
     damage = [
         str(w.message) for w in caught if re.search("truncated|validating header", str(w.message))

@@ -61,6 +61,7 @@ def _posterior(
         "options": options,
         "conventions": CONVENTIONS,
     }
+    meta["priors"] = {name: prior.describe() for name, prior in _FLAT.items() if name in draws}
     meta["versions"] = {"astrobnn": __version__}
     return Posterior(
         draws, units, estimate.flags, "", estimate.diagnostics, meta, dict(estimate.arrays).copy
