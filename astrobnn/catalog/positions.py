@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,7 +77,12 @@ def find_column(table: Table, names: str) -> str | None:
 
 def _number(cell: Any) -> float:
     try:
-        return float(str(cell).replace("\N{MINUS SIGN}", "-").replace(",", ".").rstrip("°"))
+        return float(
+            unicodedata.normalize("NFKC", str(cell))
+            .replace("\N{MINUS SIGN}", "-")
+            .replace(",", ".")
+            .rstrip("°")
+        )
     except ValueError:
         return np.nan
 
@@ -133,7 +139,9 @@ def read_positions(table: Table, prefer_sky: bool) -> Positions:
             a, b = (table[name] for name in names)
             if origin is None:
                 ra, dec = _degrees(a, hours=True), _degrees(b, hours=False)
-                found = Positions(ra, np.where(np.abs(dec) <= 90, dec, np.nan), True)
+                found = Positions(
+                    ra, np.where((abs(dec) <= 90) & (abs(ra) <= 360), dec, np.nan), True
+                )
             else:
                 found = Positions(numbers(a) - origin, numbers(b) - origin, False)
             if len(table) and not np.isfinite(found.first + found.second).any():

@@ -198,7 +198,7 @@ def _read_text(path: Path, headings: frozenset[str]) -> Table:
                 ]
                 rows = [row for row in _rows(body, separator) if any(row)]
                 if not rows or separator != " " or len(rows[0]) == len(names):
-                    return _typed(path, names, rows, separator)
+                    return _typed(path, names, rows, separator, headings)
     raise InputError(
         f"found no line in {path} that names its position columns, such as ra and dec, or x and y"
     )
@@ -212,7 +212,9 @@ def _rows(lines: list[str], separator: str) -> Any:
     )
 
 
-def _typed(path: Path, names: list[str], rows: list[list[str]], separator: str) -> Table:
+def _typed(
+    path: Path, names: list[str], rows: list[list[str]], separator: str, headings: frozenset[str]
+) -> Table:
     """Columns become numbers only if that loses nothing, so identifiers keep every character."""
     while not names[-1] and not any(len(row) >= len(names) and row[len(names) - 1] for row in rows):
         names = names[:-1]
@@ -225,6 +227,11 @@ def _typed(path: Path, names: list[str], rows: list[list[str]], separator: str) 
             )
     if repeated := {name for name in names if name and names.count(name) > 1}:
         raise InputError(f"{path} has two columns named {', '.join(repeated)}. Rename one")
+    # Under the header may come a row of units, and a rule.
+    place = next(index for index, name in enumerate(names) if simple(name) in headings)
+    units: list[str] = []
+    while rows and _UNIT_OR_RULE.fullmatch("".join(rows[0][place : place + 1])):
+        units, rows = units or rows[0], rows[1:]
     table = Table()
     for index, name in enumerate(names):
         cells = [row[index] if index < len(row) else "" for row in rows]
@@ -240,6 +247,11 @@ def _typed(path: Path, names: list[str], rows: list[list[str]], separator: str) 
         table[name or f"column_{index + 1}"] = (
             np.ma.array(values, mask=missing) if any(missing) else values
         )
+    for column, text in zip(table.columns.values(), units, strict=False):
+        if column.dtype.kind in "if" and not isinstance(
+            unit := u.Unit(text, parse_strict="silent"), u.UnrecognizedUnit
+        ):
+            column.unit = unit if text else None
     return table
 
 
@@ -248,3 +260,4 @@ _DECIMAL = re.compile(
     r"(-|\+(?=.*\.))?((0|[1-9][0-9]{0,14})(\.[0-9]*(e[-+]?[0-9]+)?|e[-+][0-9]+)?|\.[0-9]+|nan)",
     re.I,
 )
+_UNIT_OR_RULE = re.compile(r"--+|==+|[(\[]?(deg|rad|pix|px|h|d:m)\D*", re.I)

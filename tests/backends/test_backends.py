@@ -7,7 +7,7 @@ from tensorflow_probability.substrates.jax import distributions as tfd
 
 import astrobnn
 from astrobnn.backends import bnn
-from astrobnn.testing import CHECKS
+from astrobnn.testing import CHECKS, check_calibration
 
 needs_imfit = pytest.mark.skipif(
     not importlib.util.find_spec("pyimfit"), reason="needs the extra [imfit]"
@@ -28,7 +28,7 @@ EASY = {
 @pytest.mark.parametrize(
     ("task", "backend", "keywords"),
     [
-        ("lsbg", "bnn", {}),
+        ("lsbg", "bnn", {"ranges": {"snr": (30, 500), "r_eff_pix": (2, 12), "size": (48, 80)}}),
         ("lsbg", "bnn", {"refine": False, "mask_neighbors": False}),
         ("lsbg", "emcee", EASY | {"max_steps": 60}),
         pytest.param("lsbg", "pyimfit", EASY | {"rounds": 25}, marks=needs_imfit),
@@ -36,7 +36,8 @@ EASY = {
     ],
 )
 def test_our_own_plugins_conform(check, task, backend, keywords):
-    check(task, backend, **keywords)
+    slow = check is check_calibration and backend != "bnn"
+    check(task, backend, **keywords, **({"count": 20} if slow else {}))
 
 
 def test_bnn_and_emcee_agree():

@@ -21,6 +21,7 @@ def positions(path):
         "id,ra,dec\n007,150.25,-30.5\n008,15,0.25\n",
         "\ufeffid,RA (deg),Dec [deg],,\r\n007,150.25,-30.5,,\r\n,,,,\r\n\r\n008,15,0.25,,\r\n",
         "My dwarfs, with ra and dec\n\nid;RAJ2000;DEJ2000\n007;150,25;-30,5\n008;15;0,25\n",
+        "id|ra|dec\n|h|deg\n---|---|---\n007|10.0166666667|-30.5\n008|1|0.25\n",
         "# made on Monday\n# id ra dec\n007  150.25 -30.5\n# a remark\n008 15 0.25\n",
         "id\tALPHA_J2000\tDELTA_J2000\n007\t10:01:00\t-30:30:00\n008\t01h00m00s\t+00d15m00s\n",
         'id,ra,dec\n"007", "10 01 00", "−30 30 00"\n008,1 00 00,00 15 00',

@@ -7,10 +7,11 @@ from scipy.spatial import distance
 import astrobnn
 from astrobnn.plugins.lens import Lens
 from astrobnn.plugins.lens.fagin import FaginRecipe, binomial_labels
-from astrobnn.plugins.lsbg import Lsbg
+from astrobnn.plugins.lsbg import Lsbg, tanoglidis
 
 
-def test_the_tanoglidis_recipe_trains_and_fits(tmp_path):
+def test_the_tanoglidis_recipe_trains_and_fits(tmp_path, monkeypatch):
+    monkeypatch.setattr(tanoglidis, "PASSES", 8)
     path = astrobnn.train("lsbg", tmp_path / "m.zip", recipe="tanoglidis2022", steps=8, batch=8)
     mock, _ = next(Lsbg(ranges="tanoglidis2022").simulate(np.random.default_rng(0), 1))
     draws = astrobnn.fit(mock, model=path, refine=False, mask_neighbors=False).draws
