@@ -90,6 +90,18 @@ class LogUniform(Uniform):
 
 
 @dataclass(frozen=True)
+class Maybe(Uniform):
+    """For the strength of something that may not be there: any value below zero means none.
+
+    The posterior then averages over the two models, whose prior odds are ``high : -low``.
+    """
+
+    def spread(self, values: Values) -> tuple[Any, Any]:
+        """The lower part alone, so that a search finds the best fit of the simpler model."""
+        return self.low / 2, -self.low / 2
+
+
+@dataclass(frozen=True)
 class Distribution(Prior):
     """A scalar TensorFlow Probability distribution, cut at the limits of its parameter."""
 

@@ -21,7 +21,7 @@ from astrobnn.estimator import Estimate, Estimator
 from astrobnn.inference.canvas import split
 from astrobnn.inference.optimum import optimize
 from astrobnn.observation import Observation
-from astrobnn.priors import Priors, Through, Uniform, Values
+from astrobnn.priors import Maybe, Priors, Through, Uniform, Values
 from astrobnn.task import HasImfitModel
 
 #: Imfit has one random generator, and one standard output, for the whole process.
@@ -62,6 +62,9 @@ class Pyimfit(Estimator):
         speaking = [band for band in observation.bands if band.informs_shape]
         if len(speaking) > 1:
             raise InputError("pyimfit fits the shape in one band. Name it as reference_band=")
+        # A best fit cannot average over models, so what only may be there is left out.
+        absent = {k: np.zeros(draws) for k, prior in priors.items() if isinstance(prior, Maybe)}
+        priors = {name: prior for name, prior in priors.items() if name not in absent}
         best = optimize(task, observation, priors)
         shape, amplitudes = split(task, priors, observation)
         own = shape | amplitudes[0]
@@ -96,7 +99,7 @@ class Pyimfit(Estimator):
                 name + binned.band.suffix: column
                 for name, column in zip(others, drawn.T, strict=True)
             }
-        estimate = best.estimate(found)
+        estimate = best.estimate(found | absent)
         arrays = {k: v for k, v in estimate.arrays.items() if k != "sky_plane" + observation.suffix}
         estimate = replace(estimate, arrays=arrays | {"model" + observation.suffix: model})
         doubts = (

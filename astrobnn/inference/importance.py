@@ -9,10 +9,9 @@ from scipy import special
 
 from astrobnn.inference.likelihood import Problem
 from astrobnn.inference.optimum import Optimum
+from astrobnn.inference.proposals import Student, adapted, effective, first_mixture
 from astrobnn.priors import Values
 
-#: Degrees of freedom of the proposal. Its tails must be heavier than the posterior's.
-FREEDOM = 8
 #: Above this Pareto shape, the weights cannot be trusted.
 WORST_K = 0.7
 ROUNDS = 8
@@ -48,25 +47,6 @@ def resample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.nd
 
 
 @dataclass(frozen=True)
-class Student:
-    """A multivariate t distribution, from its mean and the Cholesky factor of its scale."""
-
-    mean: np.ndarray
-    root: np.ndarray
-
-    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Rows of draws."""
-        z = rng.standard_normal((count, len(self.mean)))
-        return self.mean + z @ self.root.T / np.sqrt(rng.chisquare(FREEDOM, (count, 1)) / FREEDOM)
-
-    def log_density(self, points: np.ndarray) -> np.ndarray:
-        """Up to a constant that depends on the dimension alone."""
-        z = (points - self.mean) @ np.linalg.inv(self.root).T
-        power = (FREEDOM + len(self.mean)) / 2
-        return -power * np.log1p(np.vecdot(z, z) / FREEDOM) - np.log(np.diag(self.root)).sum()
-
-
-@dataclass(frozen=True)
 class Weighted:
     """Weighted draws, and the evidence that they can be trusted."""
 
@@ -77,54 +57,20 @@ class Weighted:
     pareto_k: float
 
 
-def _effective(weights: np.ndarray) -> float:
-    return float(weights.sum() ** 2 / (weights @ weights))
-
-
-def _adapt(
-    points: np.ndarray, log_weights: np.ndarray, first: Student, rng: np.random.Generator
-) -> list[Student]:
-    """Proposals that follow the weighted draws: one for all, and one for each part of them."""
-    weights = np.exp(log_weights - log_weights.max())
-    while _effective(weights) < min(60, np.count_nonzero(weights) / 2):
-        weights = weights**0.8
-    # A curved posterior is covered by cutting it where the first proposal is most wrong.
-    z = (points - first.mean) @ np.linalg.inv(first.root).T
-    direction = np.linalg.eigh((z.T * weights * np.vecdot(z, z)) @ z)[1][:, -1]
-    order = np.argsort(z @ direction)
-    quantile = np.empty(len(points))
-    quantile[order] = np.cumsum(weights[order]) / weights.sum()
-    proposals = []
-    for low, high in ((0, 1), (0, 0.25), (0.75, 1)):
-        part = weights * ((quantile >= low) & (quantile <= high + 1e-9))
-        if part.any():
-            mean, count = part @ points / part.sum(), _effective(part)
-            scatter = ((points - mean).T * part) @ (points - mean) / part.sum()
-            blend = (count * scatter + 4 * first.root @ first.root.T) / (count + 2)
-            proposals.append(Student(mean, np.linalg.cholesky(blend)))
-    return proposals
-
-
 def importance_sample(best: Optimum, wanted: float, rng: np.random.Generator) -> Weighted:
     """Draw until `wanted` draws are effective, or until the budget is spent.
 
     Every draw is weighed against the mixture of all proposals so far (Cornuet et al. 2012).
     """
     problem: Problem = best.problem
-    covariance = best.covariance
-    # At a bound, the posterior is the tail of a Gaussian whose peak lies a little beyond it.
-    beyond = -covariance @ best.gradient
-    beyond /= max(1, np.sqrt(beyond @ best.hessian @ beyond))
-    first = Student(best.point + beyond, np.linalg.cholesky(covariance))
-    proposals, size = [first], max(int(0.8 * wanted), 128)
+    proposals = first = first_mixture(best)
+    size = max(int(0.8 * wanted), 128)
     tried: list[tuple[Student, int]] = []
     points, log_posterior = np.empty((0, len(best.point))), np.empty(0)
     values: Values = {name: np.empty(0) for name in problem.priors}
     for _ in range(ROUNDS):
         new = []
-        for proposal, share in zip(
-            proposals, (0.5, 0.25, 0.25) if proposals[1:] else (1,), strict=False
-        ):
+        for proposal, share in proposals:
             drawn, count = _allowed(problem, proposal, int(size * share), rng)
             new.append(drawn)
             tried.append((proposal, count))
@@ -135,10 +81,10 @@ def importance_sample(best: Optimum, wanted: float, rng: np.random.Generator) ->
             return Weighted(points, values, np.zeros(len(points)), 0.0, np.inf)
         mixture = np.logaddexp.reduce([np.log(n) + p.log_density(points) for p, n in tried])
         weights, k = pareto_smooth(log_posterior - mixture)
-        ess = _effective(weights)
+        ess = effective(weights)
         if ess >= wanted and k < WORST_K:
             break
-        proposals = _adapt(points, log_posterior - mixture, first, rng)
+        proposals = adapted(best, first, points, log_posterior - mixture)
         need = 1.1 * (wanted - ess) * len(points) / ess
         size = 32 * int(np.clip(need, 0.3 * wanted, 1.5 * wanted) // 32 + 1)
     return Weighted(points, values, weights, ess, k)

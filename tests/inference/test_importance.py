@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from astrobnn.inference.importance import FREEDOM, Student, pareto_smooth
+from astrobnn.inference.importance import pareto_smooth
+from astrobnn.inference.proposals import FREEDOM, Student
 
 
 @pytest.mark.parametrize("freedom", [3, 8, 1000])

@@ -12,6 +12,7 @@ from astrobnn.errors import InputError
 from astrobnn.inference.canvas import model_images
 from astrobnn.inference.optimum import Optimum, descend, optimize, rough_optimum
 from astrobnn.observation import Observation
+from astrobnn.plugins.lsbg.priors import HIDDEN_NUCLEUS
 from astrobnn.priors import Priors, Uniform, Values
 from astrobnn.sky.locate import locate
 from astrobnn.sky.neighbors import Smoother, first_mask, residual_mask
@@ -52,7 +53,7 @@ def prepare(task: Any, observation: Observation, given: Priors, exact: bool) -> 
         )
     if asking and gain > NUCLEUS_CHI2 / 2:
         observation = _nucleated(task, observation, given)
-    return observation
+    return _allowing_for_nucleus(observation) if asking else observation
 
 
 def _rescaled(band: Observation) -> Observation:
@@ -227,3 +228,16 @@ def _nucleated(task: Any, observation: Observation, given: Priors) -> Observatio
         return replace(observation, start=plain.values)
     note = "The data call for a nucleus, so one was fitted. nucleus=False gives the plain Sérsic."
     return replace(_with_nucleus(observation), start=values, notes=(*observation.notes, note))
+
+
+def _allowing_for_nucleus(observation: Observation) -> Observation:
+    """A nucleus too faint to detect still raises n by a sigma or two, so the fit allows for one."""
+    assert observation.psf is not None
+    # A galaxy that is hardly resolved is all nucleus.
+    if "nucleus" in observation.diagnostics or observation.start["r_eff_pix"] < observation.psf.fwhm / 2:
+        return observation
+    return replace(
+        observation,
+        start=observation.start | {"hidden_nucleus": HIDDEN_NUCLEUS.spread({})[0]},
+        diagnostics={**observation.diagnostics, "nucleus_probability": 0.5},
+    )

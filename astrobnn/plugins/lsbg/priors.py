@@ -9,12 +9,14 @@ import numpy as np
 
 from astrobnn.errors import InputError
 from astrobnn.observation import Observation
-from astrobnn.priors import LogUniform, Prior, Priors, Through, Uniform, Values
+from astrobnn.priors import LogUniform, Maybe, Prior, Priors, Through, Uniform, Values
 from astrobnn.sersic import effective_area
 
 N_RANGE, MAX_ELLIP, MIN_RADIUS = (0.2, 8.0), 0.9, 0.5
 #: The greatest r_eff, in sides of the stamp.
 MAX_RADIUS = 3
+#: A nucleus that is not detected, as a share of the galaxy's flux. It has even odds of being there.
+HIDDEN_NUCLEUS = Maybe(-0.08, 0.08)
 
 
 def default_priors(observation: Observation, nucleus: bool) -> Priors:
@@ -28,6 +30,8 @@ def default_priors(observation: Observation, nucleus: bool) -> Priors:
         "ellip": Uniform(0, MAX_ELLIP),
         "theta": Uniform(0, 180),
     }
+    if "nucleus_probability" in observation.diagnostics:
+        priors["hidden_nucleus"] = HIDDEN_NUCLEUS
     for band in observation.bands:
         pixels, sigma = band.data[~band.mask], float(band.sigma.min())
         span = float(np.ptp(pixels)) + 10 * sigma

@@ -24,7 +24,10 @@ class Profile:
         p, centre = parameters, (parameters["x_0"], parameters["y_0"])
         shape = p["r_eff_pix"], p["n"], 1 - p["ellip"], p["theta"] * (np.pi / 180)
         galaxy = sersic(grid.x - centre[0], grid.y - centre[1], *shape, 0.3 * grid.spacing(*centre))
-        return {"flux": galaxy, "flux_nucleus": grid.point(*centre), "sky": 1.0}
+        point = grid.point(*centre)
+        if "hidden_nucleus" in p:
+            galaxy += p["hidden_nucleus"].clip(0) * point
+        return {"flux": galaxy, "flux_nucleus": point, "sky": 1.0}
 
     def focus(self, parameters: Values) -> Focus:
         """A steeper profile has detail on smaller scales."""

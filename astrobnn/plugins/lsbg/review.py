@@ -72,6 +72,8 @@ def review(estimate: Estimate, observation: Observation) -> Estimate:
         )
 
     found: Values = {"nucleus": any(name.startswith("flux_nucleus") for name in draws)}
+    if "hidden_nucleus" in draws:
+        found["nucleus_probability"] = np.mean(draws["hidden_nucleus"] > 0)
     power = 0.0
     for band in observation.bands:
         if (model := estimate.arrays.get("model" + band.suffix)) is None:
