@@ -86,7 +86,7 @@ def fit_many(
     """Fit many images, on every core, and return their posteriors in order.
 
     It takes the keywords of `fit`. An image that cannot be fitted gives a posterior with the flag
-    ``"failed"`` and a message, and the others go on. A list of 300 or more is shared among
+    ``"failed"`` and a message, and the others go on. A list of 64 or more is shared with other
     processes, which stay for a minute in case there is more to do.
     """
     if (

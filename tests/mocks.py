@@ -96,6 +96,6 @@ def assert_recovers(posterior, truth=TRUTH, sigmas=3.5):
 
 def assert_agree(first, second, names=("r_eff_pix", "n", "ellip"), sigmas=0.25, widths=0.2):
     for name in names:
-        a, b = first.draws[name], second.draws[name]
-        assert abs(np.median(a) - np.median(b)) < sigmas * a.std(), name
-        assert b.std() == pytest.approx(a.std(), rel=widths), name
+        a, b = first.percentiles()[name], second.percentiles()[name]
+        assert abs(a[0] - b[0]) < sigmas * np.ptp(a) / 2, name
+        assert np.ptp(b) == pytest.approx(np.ptp(a), rel=widths), name

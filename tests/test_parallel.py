@@ -1,7 +1,9 @@
+import threading
+
 import loky
 import pytest
 from astropy.io import fits
-from mocks import galaxy
+from mocks import galaxy, kernel
 
 import astrobnn
 from astrobnn import parallel
@@ -17,11 +19,22 @@ def test_processes_give_the_answers_that_threads_give(monkeypatch, tmp_path):
         assert list(table["flags"]) == [""] * 5 + ["failed"]
         return [*table["n"].unmasked.value[:5], *astrobnn.fit_catalog(tile, catalog)["n"].value]
 
-    expected, used, executor = run(), [], loky.get_reusable_executor
+    expected, used, crew = run(), [], parallel.Crew
+
+    def others_alone(job, threads, processes):
+        used.append(processes)
+        return crew(job, 0, processes)
+
+    monkeypatch.setattr(parallel, "MANY_EXACT", 2)
+    monkeypatch.setattr(parallel, "Crew", others_alone)
+    monkeypatch.setattr(loky, "cpu_count", lambda: 2)
+    assert run() == pytest.approx(expected, rel=1e-4)
+    assert used == [1, 1]
+
+
+def test_a_job_that_cannot_be_pickled_is_fitted_in_this_one(monkeypatch):
     monkeypatch.setattr(parallel, "MANY_EXACT", 2)
     monkeypatch.setattr(loky, "cpu_count", lambda: 2)
-    monkeypatch.setattr(
-        loky, "get_reusable_executor", lambda *a, **k: used.append(1) or executor(*a, **k)
-    )
-    assert run() == pytest.approx(expected, rel=1e-4)
-    assert len(used) == 2
+    psf = astrobnn.PSF(kernel())
+    vars(psf)["lock"] = threading.Lock()
+    assert not any(p.flags for p in astrobnn.fit_many([galaxy()] * 30, psf=psf))

@@ -19,6 +19,7 @@ from astrobnn import flags
 from astrobnn.errors import InputError
 from astrobnn.estimator import Estimate, Estimator
 from astrobnn.inference.canvas import split
+from astrobnn.inference.likelihood import solve
 from astrobnn.inference.optimum import optimize
 from astrobnn.observation import Observation
 from astrobnn.priors import Maybe, Priors, Through, Uniform, Values
@@ -94,11 +95,7 @@ class Pyimfit(Estimator):
         }
         found = {name + observation.suffix * (name not in shape): values[name] for name in own}
         for binned, others in list(zip(best.problem.bands, amplitudes, strict=True))[1:]:
-            drawn = binned.solve(task, {name: values[name] for name in shape}, others, rng)[0]
-            found |= {
-                name + binned.band.suffix: column
-                for name, column in zip(others, drawn.T, strict=True)
-            }
+            found |= solve(task, {binned: others}, {name: values[name] for name in shape}, rng)[0]
         estimate = best.estimate(found | absent)
         arrays = {k: v for k, v in estimate.arrays.items() if k != "sky_plane" + observation.suffix}
         estimate = replace(estimate, arrays=arrays | {"model" + observation.suffix: model})

@@ -77,9 +77,9 @@ def _locally(job: Job, work: list[tuple[Tile, Chunk]], keep: Callable[..., None]
         graph["drop", chunk.number] = len, ("fit", chunk.number)
     # A tile in memory would have to be copied to a process for every chunk.
     on_disk = all(isinstance(each, Path) for tile, _ in work for each in tile.sources.values())
-    with workers(job, on_disk * sum(len(chunk.rows) for _, chunk in work)) as (pool, width):
+    with workers(job, on_disk * sum(len(chunk.rows) for _, chunk in work)) as crew:
         ends, hooks = [key for key in graph if key[0] == "drop"], (None, None, None, finished, None)
-        get_async(pool.submit, width, graph, ends, callbacks=[hooks], chunksize=1)
+        get_async(crew.submit, crew.places, graph, ends, callbacks=[hooks], chunksize=1)
 
 
 def _on_cluster(

@@ -6,6 +6,7 @@ other values make is rendered on a coarse canvas, in bins that widen away from t
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -18,7 +19,8 @@ from astrobnn.inference.canvas import Canvas, split
 from astrobnn.inference.chart import Chart
 from astrobnn.observation import Observation
 from astrobnn.priors import Priors, Uniform, Values, log_prior
-from astrobnn.sky.noise import Noise, fit_plane
+from astrobnn.sky.covariance import Noise
+from astrobnn.sky.noise import fit_plane
 
 #: (nodes, bins, PSF terms) of the coarse canvas, from the quickest to the finest.
 LEVELS = (40, 32, 3), (72, 56, 4), (128, 80, 8)
@@ -123,47 +125,71 @@ class BinnedBand:
     def _constants(self) -> np.ndarray:
         return self.whitened(np.array([self.target, np.ones_like(self.target)]))
 
-    def solve(
-        self, task: Any, shapes: Values, priors: Priors, rng: np.random.Generator | None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        """For each shape: amplitudes, log likelihood over their proposal density, residuals.
-
-        With no `rng` the amplitudes are the best ones. With one, they are drawn, and the
-        residuals are not returned.
+    def products(self, parts: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """For the target and then each component, for each draw: their products under the
+        band's own inverse covariance, and their overlap with the structure that bands share.
         """
-        parts = self.canvas.components(task, shapes, tuple(priors))
-        count, (target, flat), signs = (
-            len(parts[0]),
-            self._constants,
-            self.noise.signs(self._root.size),
-        )
-        vectors = [flat if part.ndim == 1 else self.whitened(part) for part in parts]
-        scales = np.column_stack([part if part.ndim == 1 else np.ones(count) for part in parts])
-        gram, overlap = np.empty((count, len(parts), len(parts))), np.empty((count, len(parts)))
+        count, size, shared = len(parts[0]), len(parts) + 1, self.noise.shared
+        (target, flat), signs = self._constants, self.noise.signs(self._root.size)
+        vectors = [target, *(flat if part.ndim == 1 else self.whitened(part) for part in parts)]
+        gram, common = np.empty((count, size, size)), np.empty((count, size, shared))
+        scales = np.ones((count, size, 1))
         for i, vector in enumerate(vectors):
             signed = vector * signs if self.noise.correlated else vector
-            overlap[:, i] = signed @ target
             for j in range(i + 1):
                 gram[:, i, j] = gram[:, j, i] = np.vecdot(signed, vectors[j])
-        gram, overlap = gram * scales[:, None] * scales[..., None], overlap * scales
-        amplitudes, log_proposal = solve_amplitudes(gram, overlap, priors, shapes, rng)
-        misfit = np.einsum("bi,bij,bj->b", amplitudes, gram, amplitudes)
-        chi2 = (target * signs) @ target - 2 * np.vecdot(overlap, amplitudes) + misfit
-        if rng is not None and self.counts is None:
-            return amplitudes, -chi2 / 2 - log_proposal, None
+            common[:, i] = vector[..., len(signs) - shared :]
+            if vector is flat:
+                scales[:, i, 0] = parts[i - 1]
+        return gram * scales * scales.swapaxes(1, 2), common * scales
+
+    def residuals(self, parts: list[np.ndarray], amplitudes: np.ndarray) -> np.ndarray:
+        """Whitened residuals for each draw."""
         terms = zip(amplitudes.T, parts, strict=True)
-        model = sum(a[:, None] * part.reshape(count, -1) for a, part in terms)
-        difference = self.target.ravel() - model
+        difference = self.target.ravel() - sum(a[:, None] * p.reshape(len(a), -1) for a, p in terms)
         if self.counts is None or self.exposure is None:
-            residuals = self.whitened(difference)
-        else:
-            # Deviance residuals, whose squares add up to -2 times the Poisson log likelihood.
-            seen = np.maximum(self.counts.ravel(), 0)
-            mean = np.maximum(self.counts.ravel() - self.exposure.ravel() * difference, 1e-10)
-            deviance = 2 * special.kl_div(seen, mean)
-            residuals = self.noise.whiten(np.sign(seen - mean) * np.sqrt(np.abs(deviance)))
-            chi2 = residuals**2 @ signs
-        return amplitudes, -chi2 / 2 - log_proposal, residuals
+            return self.whitened(difference)
+        # Deviance residuals, whose squares add up to -2 times the Poisson log likelihood.
+        seen = np.maximum(self.counts.ravel(), 0)
+        mean = np.maximum(self.counts.ravel() - self.exposure.ravel() * difference, 1e-10)
+        deviance = 2 * special.kl_div(seen, mean)
+        return self.noise.whiten(np.sign(seen - mean) * np.sqrt(np.abs(deviance)))
+
+
+def solve(
+    task: Any, group: Mapping[BinnedBand, Priors], shapes: Values, rng: np.random.Generator | None
+) -> tuple[Values, np.ndarray, dict[BinnedBand, np.ndarray]]:
+    """For each shape: amplitudes, their log posterior over their proposal density, and residuals.
+
+    `group` is one band, or all that share their noise, with their amplitudes' priors. With no
+    `rng` the amplitudes are the best ones. With one, they are drawn, and there are no residuals.
+    """
+    parts = {b: b.canvas.components(task, shapes, tuple(own)) for b, own in group.items()}
+    priors = {k + b.band.suffix: prior for b, own in group.items() for k, prior in own.items()}
+    first, size = next(iter(group)), len(priors) + 1
+    gram = np.zeros((count := len(parts[first][0]), size, size))
+    common, places, start = np.zeros((count, size, first.noise.shared)), {}, 1
+    for binned, own in parts.items():
+        places[binned] = place = np.arange(start, start := start + len(own))
+        place = np.append(0, place)
+        products, overlaps = binned.products(own)
+        gram[:, place[:, None], place] += products
+        common[:, place] += overlaps
+    gram -= common @ common.swapaxes(1, 2)
+    amplitudes, log_proposal = solve_amplitudes(
+        gram[:, 1:, 1:], gram[:, 0, 1:], priors, shapes, rng
+    )
+    values = dict(zip(priors, amplitudes.T, strict=True))
+    mix, residuals = np.column_stack([np.full(count, -1), amplitudes]), {}
+    if rng is None or first.counts is not None:
+        residuals = {b: b.residuals(parts[b], mix[:, places[b]]) for b in group}
+    if rng is None:
+        return values, log_proposal, residuals
+    if first.counts is None:
+        chi2 = np.einsum("bi,bij,bj->b", mix, gram, mix)
+    else:
+        chi2 = residuals[first] ** 2 @ first.noise.signs(first.target.size)
+    return values, log_prior(priors, shapes | values) - chi2 / 2 - log_proposal, {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,8 +235,13 @@ class Problem:
         return cls(task, observation, priors, chart, bands, level)
 
     @cached_property
-    def _priors(self) -> tuple[Priors, list[Priors]]:
-        return split(self.task, self.priors, self.observation)
+    def _groups(self) -> tuple[Priors, list[dict[BinnedBand, Priors]]]:
+        """The shape's priors, and the sets of bands whose noise is independent of the rest."""
+        shape, amplitudes = split(self.task, self.priors, self.observation)
+        groups: dict[Any, dict[BinnedBand, Priors]] = {}
+        for binned, priors in zip(self.bands, amplitudes, strict=True):
+            groups.setdefault(binned.noise.shared or binned, {})[binned] = priors
+        return shape, list(groups.values())
 
     def with_noise(self, noises: list[Noise]) -> Problem:
         """The same problem, with a noise model for each band."""
@@ -220,12 +251,11 @@ class Problem:
     def best(self, points: np.ndarray) -> tuple[Values, list[np.ndarray]]:
         """For rows of coordinates: all values at their best amplitudes, and residuals by band."""
         values, _ = self.chart.decode(points)
-        shapes, residuals = {name: values[name] for name in self._priors[0]}, []
-        for binned, priors in zip(self.bands, self._priors[1], strict=True):
-            amplitudes, _, residual = binned.solve(self.task, shapes, priors, None)
-            values |= {n + binned.band.suffix: a for n, a in zip(priors, amplitudes.T, strict=True)}
-            residuals.append(np.asarray(residual))
-        return values, residuals
+        shapes, residuals = {name: values[name] for name in self._groups[0]}, {}
+        for group in self._groups[1]:
+            amplitudes, _, found = solve(self.task, group, shapes, None)
+            values, residuals = values | amplitudes, residuals | found
+        return values, [residuals[binned] for binned in self.bands]
 
     def log_prior(self, points: np.ndarray) -> np.ndarray:
         """The log prior density in the chart."""
@@ -244,13 +274,12 @@ class Problem:
         allowed = np.flatnonzero(np.isfinite(total))
         for start in range(0, len(allowed), CHUNK):
             rows = allowed[start : start + CHUNK]
-            shapes = {name: values[name][rows] for name in self._priors[0]}
-            for binned, priors in zip(self.bands, self._priors[1], strict=True):
+            shapes = {name: values[name][rows] for name in self._groups[0]}
+            for group in self._groups[1]:
                 with np.errstate(all="ignore"):
-                    amplitudes, log_weight, _ = binned.solve(self.task, shapes, priors, rng)
-                own = dict(zip(priors, amplitudes.T, strict=True))
-                for name, drawn in own.items():
-                    values[name + binned.band.suffix][rows] = drawn
-                if binned.band.informs_shape:
-                    total[rows] += log_weight + log_prior(priors, shapes | own)
+                    amplitudes, log_weight, _ = solve(self.task, group, shapes, rng)
+                for name, drawn in amplitudes.items():
+                    values[name][rows] = drawn
+                if next(iter(group)).band.informs_shape:
+                    total[rows] += log_weight
         return values, np.where(np.isfinite(total), total, -np.inf)

@@ -13,7 +13,8 @@ from astrobnn.inference.canvas import split
 from astrobnn.inference.likelihood import LEVELS, Problem
 from astrobnn.observation import Observation
 from astrobnn.priors import Priors, Values
-from astrobnn.sky.noise import Noise, fit_plane, measure_noise
+from astrobnn.sky.covariance import Noise, share_structure
+from astrobnn.sky.noise import fit_plane, measure_noise
 
 #: The finite-difference step. Single precision leaves its differences about three digits.
 STEP = 2e-3
@@ -52,12 +53,16 @@ class Optimum:
             pull = (point - chart.centre) / chart.width
             hessian, gradient = np.diag(chart.width**-2.0), pull / chart.width
             cost = pull @ pull + np.sum((np.maximum(excess[0], 0) / WALL) ** 2)
+            products, common = np.zeros((len(point) + 1,) * 2), []
             for binned, rows in zip(problem.bands, residuals, strict=True):
                 if binned.band.informs_shape:
                     table = np.vstack([rows[0], (rows[1:] - rows[0]) / steps[:, None]])
-                    products = table * binned.noise.signs(binned.target.size) @ table.T
-                    cost += products[0, 0]
-                    gradient, hessian = gradient + products[0, 1:], hessian + products[1:, 1:]
+                    products += table * binned.noise.signs(binned.target.size) @ table.T
+                    common += [table[:, -binned.noise.shared :]] if binned.noise.shared else []
+            if common:
+                products -= sum(common) @ np.transpose(sum(common))
+            cost += products[0, 0]
+            gradient, hessian = gradient + products[0, 1:], hessian + products[1:, 1:]
         cost = cost if np.isfinite(cost + hessian.sum()) else np.inf
         best = {name: float(column[0]) for name, column in values.items()}
         normals = (excess[1:] - excess[0]).T / steps
@@ -107,7 +112,16 @@ class Optimum:
                     rows[0], np.array(absorbed), binned.weight, binned.edges, binned.band.crowded
                 )
             )
-        return noises
+        first = problem.bands[0]
+        alike = all(
+            b.band.informs_shape
+            and b.counts is None
+            and b.band.data.shape == first.band.data.shape
+            and np.allclose(b.band.to_first, first.band.to_first, atol=0.5 / max(b.band.data.shape))
+            and all(map(np.array_equal, b.edges, first.edges))
+            for b in problem.bands
+        )
+        return share_structure(noises) if alike else noises
 
     def estimate(self, draws: Values) -> Estimate:
         """An `Estimate` of these draws, with the model and what was measured of the noise."""

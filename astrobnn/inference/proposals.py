@@ -70,7 +70,9 @@ def first_mixture(best: Optimum) -> Mixture:
     mass = np.exp(gain - gain.max()) * np.gradient(strengths)
     middle = np.average(strengths, weights=mass)
     variance = np.average((strengths - middle) ** 2, weights=mass) + (1e-4 * high) ** 2
-    share = np.clip(mass.sum() / (mass.sum() - low * np.exp(-gain.max())), LEAST_SHARE, 1 - LEAST_SHARE)
+    share = np.clip(
+        mass.sum() / (mass.sum() - low * np.exp(-gain.max())), LEAST_SHARE, 1 - LEAST_SHARE
+    )
     rest = covariance * np.outer(~axis, ~axis)
     without = Student(mean, np.linalg.cholesky(rest + np.diag(axis) * low**2 / 12))
     root = np.linalg.cholesky(rest + variance * np.outer(ridge, ridge))

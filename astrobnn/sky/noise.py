@@ -8,11 +8,10 @@ finest on the object. Their strengths maximise the restricted likelihood (Patter
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any
-
 import numpy as np
 from scipy import linalg, special
+
+from astrobnn.sky.covariance import Noise, Structure
 
 #: Smooth modes along each axis.
 MODES = 13
@@ -57,46 +56,6 @@ def fit_plane(image: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return level + down * y[:, 1:2] + across * x[:, 1]
 
 
-@dataclass(frozen=True, eq=False)
-class Noise:
-    """A covariance for binned pixels that are already divided by their stated errors."""
-
-    #: The true error over the stated one.
-    scale: float = 1.0
-    #: The structured part: rows which take a residual to what that part explains of it.
-    correction: np.ndarray | None = None
-    #: The rms of the sky's structure in image units, by correlation length, and of its slope.
-    structure: dict[str, float] = field(default_factory=dict)
-
-    @classmethod
-    def with_free_slope(cls, weight: np.ndarray, edges: tuple[np.ndarray, np.ndarray]) -> Noise:
-        """White noise on a sky of any slope, for a fit that is too rough to measure more."""
-        y, x = ((edge[:-1] + edge[1:]) / edge[-1] for edge in edges)
-        terms = np.sqrt(weight) * np.array(np.broadcast_arrays(1, y[:, None], x))
-        return cls(correction=np.linalg.qr(terms.reshape(3, -1).T)[0].T[1:])
-
-    @property
-    def correlated(self) -> bool:
-        """Whether there is a structured part."""
-        return self.correction is not None
-
-    def whiten(self, rows: np.ndarray) -> np.ndarray:
-        """Vectors v for which ``v**2 @ signs`` is chi², by the Woodbury identity."""
-        if self.correction is not None:
-            rows = np.hstack([rows, rows @ self.correction.T])
-        return rows if self.scale == 1 else rows / self.scale
-
-    def signs(self, size: int) -> np.ndarray:
-        """Plus one for each of `size` bins, then minus one for each row of the correction."""
-        return np.repeat(
-            [1.0, -1.0], [size, 0 if self.correction is None else len(self.correction)]
-        )
-
-    def report(self) -> dict[str, Any]:
-        """Diagnostics."""
-        return {"noise_correlated": self.correlated, "sky_structure": self.structure}
-
-
 def _axis_modes(
     edges: np.ndarray, lengths: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -121,6 +80,16 @@ def _orthonormal(rows: np.ndarray) -> np.ndarray:
     return linalg.orth((rows / np.where(sizes > 0, sizes, 1)).T, 1e-4).T
 
 
+def _cholesky(matrix: np.ndarray) -> np.ndarray:
+    return np.linalg.cholesky(matrix + (1e-12 * matrix.max() + 1e-300) * np.eye(len(matrix)))
+
+
+def _inverse(matrix: np.ndarray) -> np.ndarray:
+    """Of a positive definite matrix."""
+    root = linalg.lapack.dtrtri(_cholesky(matrix), lower=True)[0]
+    return root.T @ root
+
+
 def _strengths(
     z: np.ndarray, gram: np.ndarray, fields: np.ndarray, lengths: np.ndarray, crowded: bool
 ) -> np.ndarray:
@@ -136,14 +105,12 @@ def _strengths(
         return np.zeros(len(fields))
     strengths = np.maximum(seen - expected, 0.3 * np.sqrt(squares)) / squares / 2
     granted = np.where(lengths < 3 * SHORTEST, GRANTED_SHORT, GRANTED)
+    white = _inverse(gram + 1e-6 * np.eye(len(z)))
+    amplitudes = white @ z
     for _ in range(10):
-        solved = np.linalg.solve(
-            np.eye(len(z)) + gram @ np.tensordot(strengths, fields, 1), np.column_stack([z, gram])
-        )
-        found, available = (
-            fields @ solved[:, 0] @ solved[:, 0],
-            np.tensordot(fields, solved[:, 1:], 2),
-        )
+        precision = _inverse(white + np.tensordot(strengths, fields, 1))
+        pull = precision @ amplitudes
+        found, available = fields @ pull @ pull, np.tensordot(fields, precision, 2)
         ratio = (strengths * found + granted) / (strengths * available + granted / 4)
         strengths *= ratio**0.8
         if np.abs(np.log(ratio)).max() < 0.15:
@@ -210,15 +177,14 @@ def measure_noise(
         return Noise(float(level**0.5))
 
     # A slope that is there at all is left nearly free.
-    covariance = np.tensordot(strengths, fields, 1)
-    covariance += (
-        (1 + 100 * (tilt @ tilt) / level) * slopes.reshape(2, -1).T @ slopes.reshape(2, -1)
-    )
-    half = np.linalg.cholesky(covariance + 1e-10 * covariance.max() * eye)
-    power, axes = np.linalg.eigh(half.T @ full @ half)
-    strong = power > 0.03
-    mixes = (half @ axes[:, strong] / np.sqrt(1 + power[strong])).T.reshape(-1, my, mx)
+    slope = (1 + 100 * (tilt @ tilt) / level) * slopes.reshape(2, -1).T @ slopes.reshape(2, -1)
+    half = _cholesky(np.tensordot(strengths, fields, 1))
+    structure = Structure(down, across, root, full, half, slope, z / level**0.5)
     rms = np.sqrt(np.append(strengths * level, tilt @ tilt / 3) / typical)
     names = [f"{length:g} pix" for length in lengths] + ["slope"]
-    correction = (down @ mixes @ across.T * root).reshape(len(mixes), root.size)
-    return Noise(float(level**0.5), correction, dict(zip(names, rms.tolist(), strict=True)))
+    return Noise(
+        float(level**0.5),
+        structure.rows(structure.whole),
+        dict(zip(names, rms.tolist(), strict=True)),
+        structure,
+    )

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from mocks import PLAIN, TRUTH, galaxy, light
+from mocks import PLAIN, TRUTH, galaxy, light, star
 from scipy import stats
 
 import astrobnn
@@ -31,6 +31,27 @@ def test_posterior_matches_a_grid_of_galsim_models(backend):
     radius, flux = np.meshgrid(radii, fluxes)
     assert_matches_grid(draws["r_eff_pix"], radius, log_density)
     assert_matches_grid(draws["flux"], flux, log_density)
+
+
+@pytest.mark.parametrize("backend", ["bnn", "emcee"])
+def test_an_undetected_nucleus_is_averaged_over_as_on_a_grid_of_galsim_models(backend):
+    point = star(TRUTH["x_0"], TRUTH["y_0"], 1000)
+    image = galaxy(extra=0.012 * point, flux=1000)
+    indices, shares = np.linspace(0.7, 1.9, 31), np.arange(-79.5, 80) / 1000
+    nuclei = shares.clip(0)[:, None, None] * point
+    log_density = np.array(
+        [-0.5 * np.sum((image.data - light(n=n, flux=1000) - nuclei) ** 2, (1, 2)) for n in indices]
+    ) - np.log(indices[:, None])
+    priors = {name: value for name, value in SHAPE.items() if name != "n"} | {
+        "sky": 0,
+        "flux": 1000,
+    }
+    posterior = astrobnn.fit(image, backend=backend, priors=priors, **PLAIN | {"nucleus": None})
+    assert_matches_grid(posterior.draws["n"], indices[:, None] + 0 * shares, log_density)
+    weights = np.exp(log_density - log_density.max()).sum(0)
+    expected = np.average(shares > 0, weights=weights)
+    assert 0.2 < expected < 0.8 and "flux_nucleus" not in posterior
+    assert posterior.diagnostics["nucleus_probability"] == pytest.approx(expected, abs=0.08)
 
 
 @pytest.mark.parametrize("gain", [1, 4])

@@ -234,7 +234,10 @@ def _allowing_for_nucleus(observation: Observation) -> Observation:
     """A nucleus too faint to detect still raises n by a sigma or two, so the fit allows for one."""
     assert observation.psf is not None
     # A galaxy that is hardly resolved is all nucleus.
-    if "nucleus" in observation.diagnostics or observation.start["r_eff_pix"] < observation.psf.fwhm / 2:
+    if (
+        "nucleus" in observation.diagnostics
+        or observation.start["r_eff_pix"] < observation.psf.fwhm / 2
+    ):
         return observation
     return replace(
         observation,

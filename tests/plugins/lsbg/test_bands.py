@@ -1,7 +1,8 @@
 import galsim
 import numpy as np
 import pytest
-from mocks import SEEING, TRUTH, assert_agree, assert_recovers, galaxy, star, wcs
+from mocks import PLAIN, SEEING, TRUTH, assert_agree, assert_recovers, galaxy, star, wcs
+from scipy import ndimage
 
 import astrobnn
 
@@ -52,10 +53,8 @@ def test_a_band_may_have_its_own_pixel_grid():
 
 
 def test_a_reference_band_alone_decides_the_shape():
-    posterior = astrobnn.fit(
-        BANDS | {"g": galaxy(1, r_eff_pix=8)}, reference_band="r", mask_neighbors=False
-    )
-    assert_agree(astrobnn.fit(BANDS["r"], mask_neighbors=False), posterior)
+    posterior = astrobnn.fit(BANDS | {"g": galaxy(1, r_eff_pix=8)}, reference_band="r", **PLAIN)
+    assert_agree(astrobnn.fit(BANDS["r"], **PLAIN), posterior)
     assert np.corrcoef(posterior.draws["flux_i"], posterior.draws["r_eff"])[0, 1] > 0.7
 
 
@@ -69,6 +68,20 @@ def test_an_undetected_band_gives_a_limit_and_spoils_nothing(order):
         and "flux_limit_r" not in posterior.diagnostics
     )
     assert_agree(astrobnn.fit(BANDS["r"]), posterior, sigmas=0.4)
+
+
+def test_a_sky_that_the_bands_share_cancels_in_colours_and_not_in_sizes():
+    lumps = 3 * ndimage.gaussian_filter(
+        np.random.default_rng(5).normal(size=(2, 64, 64)), (0, 3, 3)
+    )
+    alike, unlike = (
+        astrobnn.fit({"g": galaxy(1, lumps[0]), "r": galaxy(2, other)}, mask_neighbors=False)
+        for other in lumps
+    )
+    assert alike.draws["g-r"].std() < 0.8 * unlike.draws["g-r"].std()
+    assert alike.diagnostics["band_correlation_r"] > 0.7
+    for posterior in (alike, unlike):
+        assert_recovers(posterior, SHAPE | {"g-r": 0})
 
 
 def test_a_prior_can_name_one_band():
