@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
+from scipy import special
 
 from astrobnn.inference.optimum import Optimum
 from astrobnn.priors import Maybe
@@ -15,6 +17,13 @@ FREEDOM = 8
 LEAST_SHARE = 0.12
 
 
+@cache
+def _lattice_steps(size: int) -> np.ndarray:
+    """The square roots of the first primes (Richtmyer 1951)."""
+    primes = [n for n in range(2, 10 * size) if all(n % d for d in range(2, n))]
+    return np.sqrt(primes[:size])
+
+
 @dataclass(frozen=True)
 class Student:
     """A multivariate t distribution, from its mean and the Cholesky factor of its scale."""
@@ -23,9 +32,11 @@ class Student:
     root: np.ndarray
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Rows of draws."""
-        z = rng.standard_normal((count, len(self.mean)))
-        return self.mean + z @ self.root.T / np.sqrt(rng.chisquare(FREEDOM, (count, 1)) / FREEDOM)
+        """Rows of draws from a randomly shifted lattice, which covers more evenly than chance."""
+        steps = _lattice_steps(len(self.mean) + 1)
+        u = ((rng.random(len(steps)) + np.outer(np.arange(count), steps)) % 1).clip(1e-12)
+        chi2 = special.chdtri(FREEDOM, u[:, :1])
+        return self.mean + special.ndtri(u[:, 1:]) @ self.root.T / np.sqrt(chi2 / FREEDOM)
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """Up to a constant that depends on the dimension alone."""
