@@ -27,6 +27,10 @@ from astrobnn.plots import corner
 from astrobnn.plugins.lsbg import Lsbg
 
 NAMES = "x_0", "y_0", "r_eff_pix", "n", "ellip", "theta", "flux", "sky"
+TRAINING = {
+    "tanoglidis": {"recipe": "tanoglidis2022", "steps": 6000},
+    "ours_paper": {"ranges": "tanoglidis2022", "steps": 2000, "reuse": 8},
+}
 
 
 def differences(firsts, seconds, decided=False):
@@ -48,12 +52,13 @@ def differences(firsts, seconds, decided=False):
 
 
 def agreement():
-    images, rows, real = survey(24)[0], [], {"priors": {"sky": 0}} | PLAIN
+    images, rows, real = survey(40)[0], [], {"priors": {"sky": 0}} | PLAIN
+    white = {"noise": "white", "nucleus": False}
     cases = [
-        ("24 `survey` mocks", images, "emcee", {}, {}),
+        ("40 `survey` mocks", images, "emcee", {}, {}),
         ("IC 3478, by default", [ic3478()], "emcee", {}, {}),
-        ("4 `survey` mocks", images[:4], "pyimfit", {"noise": "white"}, {"rounds": 60}),
-        ("IC 3478, plain", [ic3478()], "pyimfit", real, {"rounds": 30}),
+        ("12 `survey` mocks", images[:12], "pyimfit", white, {"rounds": 200}),
+        ("IC 3478, plain", [ic3478()], "pyimfit", real, {"rounds": 100}),
     ]
     kept = []
     for name, some, backend, keywords, own in cases:
@@ -78,7 +83,10 @@ def agreement():
             }
         )
     report("agreement", rows)
-    save(corner([*kept[0], kept[2][1]]), "three_backends")
+    save(
+        corner([kept[2][0], astrobnn.fit(images[0], backend="emcee", **white), kept[2][1]]),
+        "three_backends",
+    )
 
 
 def mcmc():
@@ -119,9 +127,9 @@ def mcmc():
     )
 
 
-def trained(name, **options):
+def trained(name):
     path = CACHE / f"{name}.zip"
-    path = path if path.exists() else astrobnn.train("lsbg", path, seed=1, **options)
+    path = path if path.exists() else astrobnn.train("lsbg", path, seed=1, **TRAINING[name])
     card = load_model(path, Lsbg()).card
     shown = card["settings"]["steps"] * card["settings"]["batch"]
     budget = f"{shown:,} images shown, {card['history'][-1]['seconds'] / 60:.0f} core-minutes"
@@ -129,15 +137,14 @@ def trained(name, **options):
 
 
 def paper():
-    images, truths = mocks(galaxy_mocks.paper, 1200)
-    theirs, their_budget = trained("tanoglidis", recipe="tanoglidis2022", steps=3000)
-    ours, our_budget = trained("ours_paper", ranges="tanoglidis2022", steps=1200, reuse=8)
+    images, truths = mocks(galaxy_mocks.paper, 2000)
+    (theirs, their_budget), (ours, our_budget) = trained("tanoglidis"), trained("ours_paper")
     methods = {
-        f"The paper's recipe ({their_budget})": (120, theirs),
-        f"Our network alone ({our_budget})": (1200, ours),
-        "Our default": (1200, {}),
-        "Imfit, 30 bootstrap rounds": (40, {"backend": "pyimfit", "rounds": 30, "noise": "white"}),
-        "emcee": (30, {"backend": "emcee", "draws": 400}),
+        f"The paper's recipe ({their_budget})": (400, theirs),
+        f"Our network alone ({our_budget})": (2000, ours),
+        "Our default": (2000, {}),
+        "Imfit, 30 bootstrap rounds": (200, {"backend": "pyimfit", "rounds": 30, "noise": "white"}),
+        "emcee": (200, {"backend": "emcee", "draws": 400}),
     }
     names = "r_eff", "n", "mu_eff", "ellip"
     rows = [
@@ -146,9 +153,9 @@ def paper():
     ]
     for method, (count, keywords) in methods.items():
         astrobnn.fit(images[0], **PAPER, **keywords)
-        start = time.process_time()
+        start = time.perf_counter()
         result = score(images[:count], truths[:count], **PAPER, **keywords)
-        seconds, table = (time.process_time() - start) / count, result.table()
+        seconds, table = (time.perf_counter() - start) / count, result.table()
         cover = np.mean([result.coverage(name, [0.68, 0.95]) for name in names], 0)
         scores = {
             ("R²: " if name == "r_eff" else "") + name: f"{table.loc[name]['r_squared']:.3f}"
@@ -159,7 +166,7 @@ def paper():
                 "Method": method,
                 **scores,
                 "Coverage": "{:.0%} / {:.0%}".format(*cover),
-                "Core-ms": f"{1e3 * seconds:.0f}",
+                "Time": f"{1e3 * seconds:.0f} ms",
                 "Fits": count,
             }
         )

@@ -16,7 +16,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from galaxies import three_bands
+from components import three_bands
 from lenses import lenses
 from peers import imfit, point_fit
 from reference import CACHE, HERE, SEED, galaxy_mocks, main, mocks, report, survey

@@ -94,6 +94,9 @@ def _allowed(
     problem: Problem, proposal: Student, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, int]:
     """About `count` draws that the prior allows, and how many were drawn to get them."""
-    share = np.isfinite(problem.log_prior(proposal.sample(64, rng))).mean()
-    points = proposal.sample(int(count / max(share, 0.02)), rng)
-    return points[np.isfinite(problem.log_prior(points))], len(points)
+    points = proposal.sample(count, rng)
+    allowed = np.isfinite(problem.log_prior(points))
+    if allowed.mean() < 0.7:
+        points = proposal.sample(int(count / max(allowed.mean(), 0.02)), rng)
+        allowed = np.isfinite(problem.log_prior(points))
+    return points[allowed], len(points)

@@ -119,7 +119,7 @@ class BinnedBand:
 
     def whitened(self, images: np.ndarray) -> np.ndarray:
         """Rows whose products, under `Noise.signs`, are those of the inverse covariance."""
-        return self.noise.whiten(images.reshape(len(images), -1) * self._root)
+        return self.noise.whiten(images.reshape(len(images), -1), self._root)
 
     @cached_property
     def _constants(self) -> np.ndarray:
@@ -130,15 +130,17 @@ class BinnedBand:
         band's own inverse covariance, and their overlap with the structure that bands share.
         """
         count, size, shared = len(parts[0]), len(parts) + 1, self.noise.shared
-        (target, flat), signs = self._constants, self.noise.signs(self._root.size)
+        (target, flat), bins = self._constants, self._root.size
+        own = len(target) - shared
         vectors = [target, *(flat if part.ndim == 1 else self.whitened(part) for part in parts)]
         gram, common = np.empty((count, size, size)), np.empty((count, size, shared))
         scales = np.ones((count, size, 1))
         for i, vector in enumerate(vectors):
-            signed = vector * signs if self.noise.correlated else vector
-            for j in range(i + 1):
-                gram[:, i, j] = gram[:, j, i] = np.vecdot(signed, vectors[j])
-            common[:, i] = vector[..., len(signs) - shared :]
+            for j, other in enumerate(vectors[: i + 1]):
+                white = np.vecdot(vector[..., :bins], other[..., :bins])
+                explained = np.vecdot(vector[..., bins:own], other[..., bins:own])
+                gram[:, i, j] = gram[:, j, i] = white - explained
+            common[:, i] = vector[..., own:]
             if vector is flat:
                 scales[:, i, 0] = parts[i - 1]
         return gram * scales * scales.swapaxes(1, 2), common * scales

@@ -86,11 +86,17 @@ class Noise:
         """Whether there is a structured part."""
         return self.correction is not None
 
-    def whiten(self, rows: np.ndarray) -> np.ndarray:
-        """Vectors v for which ``v**2 @ signs`` is this band's own chi², by Woodbury's identity."""
+    def whiten(self, rows: np.ndarray, root: Any = 1.0) -> np.ndarray:
+        """Vectors v for which ``v**2 @ signs`` is this band's own chi², by Woodbury's identity.
+
+        `rows` times `root` are in units of the stated errors.
+        """
+        size, extra = rows.shape[1], 0 if self.correction is None else len(self.correction)
+        result = np.empty((len(rows), size + extra))
+        np.multiply(rows, root / self.scale, out=result[:, :size])
         if self.correction is not None:
-            rows = np.hstack([rows, rows @ self.correction.T])
-        return rows if self.scale == 1 else rows / self.scale
+            result[:, size:] = result[:, :size] @ self.correction.T
+        return result
 
     def signs(self, size: int) -> np.ndarray:
         """Plus one for each of `size` bins, minus one for the band's own rows, and then zeros."""

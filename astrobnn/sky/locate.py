@@ -35,8 +35,9 @@ def sky_level(observation: Observation) -> float:
         np.arange(len(n)) - n @ np.arange(len(n)) / n.sum() for n in (valid.sum(1), valid.sum(0))
     )
     distance = np.sqrt(rows[:, None] ** 2 + columns**2)[valid]
-    outer = np.sort(observation.data[::step, ::step][valid][distance >= 0.999 * distance.mean()])
-    return float(outer[len(outer) // 2] + outer[(len(outer) - 1) // 2]) / 2
+    outer = observation.data[::step, ::step][valid][distance >= 0.999 * distance.mean()]
+    outer.partition(middle := len(outer) // 2)
+    return float(outer[middle] + outer[: (len(outer) + 1) // 2].max()) / 2
 
 
 def _within(value: float, low: float, high: float) -> float:

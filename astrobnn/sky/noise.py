@@ -37,12 +37,12 @@ def pixel_scatter(image: np.ndarray, mask: np.ndarray) -> float:
     squares = np.concatenate(curvatures) ** 2 / 6 if min(image.shape) > 6 else np.empty(0)
     if not squares.size:
         return 0.0
-    squares.sort()
 
     def mean_below(limit: float) -> float:
-        return squares[: squares.searchsorted(limit, "right")].mean()
+        return squares @ (below := squares <= limit) / np.count_nonzero(below)
 
-    variance = mean_below(20 * squares[len(squares) // 2]) or squares.mean()
+    squares.partition(middle := len(squares) // 2)
+    variance = mean_below(20 * squares[middle]) or squares.mean()
     # Clipping a Gaussian at three sigma leaves 0.9733 of its variance.
     return float(np.sqrt(mean_below(9 * variance) / 0.9733))
 
