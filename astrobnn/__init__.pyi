@@ -8,8 +8,8 @@ from .inference.canvas import Grid as Grid, model_images as model_images
 from .inference.chart import Chart as Chart
 from .inference.optimum import Optimum as Optimum, optimize as optimize
 from .io.images import read as read
+from .io.results import read_results as read_results, write_results as write_results
 from .io.stamps import cutout as cutout
-from .io.tables import read_results as read_results, write_results as write_results
 from .networks.model import train as train
 from .networks.recipe import Recipe as Recipe
 from .observation import Observation as Observation

@@ -183,9 +183,8 @@ def observe(image: Any, keywords: Keywords, band: str = "") -> Observation:
     if sigma is not None:
         mask |= ~(sigma > 0) | np.isinf(sigma)
         if not mask.all() and sigma[~mask].max() > 1e4 * sigma[~mask].min():
-            mask |= sigma > 1e4 * np.percentile(
-                sigma[~mask], 25
-            )  # how some archives mark bad pixels
+            # Some archives mark bad pixels with a huge error.
+            mask |= sigma > 1e4 * np.percentile(sigma[~mask], 25)
     if np.count_nonzero(~mask) < MIN_PIXELS:
         raise InputError(
             "all of the image, or nearly, is masked, zero, not finite or without weight. "
@@ -290,9 +289,8 @@ def _stated_error(image: NDData | None, unit: Any) -> np.ndarray | None:
             "They must match"
         )
     with np.errstate(all="ignore"):
-        sigma = np.ma.filled(stated.array.astype(float), np.nan) ** power * np.ones(
-            image.data.shape
-        )
+        filled = np.ma.filled(stated.array.astype(float), np.nan)
+        sigma = np.broadcast_to(filled, image.data.shape) ** power
     if (
         stated.unit is None
         or image.unit is None

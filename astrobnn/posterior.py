@@ -114,14 +114,19 @@ class Posterior:
             *filter(None, [self.message]),
         ]
 
+    def _lines(self, html: bool = False) -> list[str]:
+        """The summary of the columns that are known."""
+        known = [name in self.draws for name in self.units]
+        return self.summary()[known].pformat(-1, -1, html=html) if self.draws else []
+
     def __repr__(self) -> str:
-        return "\n".join(self._heading() + (self.summary().pformat(-1, -1) if self.draws else []))
+        return "\n".join(self._heading() + self._lines())
 
     def _repr_html_(self) -> str:
         import html
 
         heading = "".join(f"<p>{html.escape(line)}</p>" for line in self._heading())
-        return heading + ("".join(self.summary().pformat(-1, -1, html=True)) if self.draws else "")
+        return heading + "".join(self._lines(html=True))
 
     def image(self, kind: str = "model", band: str | None = None) -> CCDData:
         """The ``"data"``, ``"model"`` or ``"residual"``, with the fit's errors, mask and WCS."""

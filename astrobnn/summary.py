@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -45,21 +46,17 @@ def tabulate(rows: Iterable[tuple[int, dict[str, Any]]], count: int) -> QTable:
     units: dict[str, list[str]] = {}
     text: dict[str, list[str]] = {"flags": [""] * count, "message": [""] * count}
     meta: dict[str, Any] | None = None
-    seen: dict[str, str] = {}
     for index, row in rows:
         for name, values in row["percentiles"].items():
             if name not in numbers:
                 numbers[name], units[name] = np.full((count, 3), np.nan), [""] * count
-            numbers[name][index], units[name][index] = (
-                values,
-                seen.setdefault(row["units"][name], row["units"][name]),
-            )
+            numbers[name][index], units[name][index] = values, sys.intern(row["units"][name])
         for name, value in row["diagnostics"].items():
             if name not in diagnostics:
                 diagnostics[name] = np.full(count, np.nan)
             diagnostics[name][index] = value
         for name, column in text.items():
-            column[index] = seen.setdefault(row[name], row[name])
+            column[index] = sys.intern(row[name])
         meta = (
             row["meta"]
             if meta is None

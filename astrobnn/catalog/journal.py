@@ -75,16 +75,9 @@ def _pieces(value: Any) -> Iterator[Any]:
         children = [len(value), *value]
     elif hasattr(value, "icrs"):
         children = value.icrs.ra.deg, value.icrs.dec.deg
-    elif hasattr(value, "param_names") or hasattr(
-        value, "separable"
-    ):  # a PSF as a model or a kernel
-        children = [
-            type(value),
-            *(
-                getattr(value, name, None)
-                for name in ("parameters", "data", "array", "oversampling")
-            ),
-        ]
+    elif hasattr(value, "param_names") or hasattr(value, "separable"):  # a model or a kernel
+        names = "parameters", "data", "array", "oversampling"
+        children = [type(value), *(getattr(value, name, None) for name in names)]
     else:
         yield value
     for child in children:
@@ -104,9 +97,8 @@ class Journal:
             if not overwrite:
                 raise InputError(
                     f"{folder} holds an unfinished run with other {' and '.join(changed)}. "
-                    "Repeat those to "
-                    "resume it, choose another output, or pass overwrite (--overwrite) to "
-                    "discard it"
+                    "Repeat those to resume it, choose another output, or pass overwrite "
+                    "(--overwrite) to discard it"
                 )
             self.discard()
         elif folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):

@@ -76,13 +76,9 @@ def find_column(table: Table, names: str) -> str | None:
 
 
 def _number(cell: Any) -> float:
+    text = unicodedata.normalize("NFKC", str(cell)).replace("\N{MINUS SIGN}", "-")
     try:
-        return float(
-            unicodedata.normalize("NFKC", str(cell))
-            .replace("\N{MINUS SIGN}", "-")
-            .replace(",", ".")
-            .rstrip("°")
-        )
+        return float(text.replace(",", ".").rstrip("°"))
     except ValueError:
         return np.nan
 
@@ -109,14 +105,8 @@ def numbers(column: Any, unit: u.UnitBase | None = None) -> np.ndarray:
 
 def _degrees(column: Any, hours: bool) -> np.ndarray:
     stated = re.search(r"[(\[]\s*(rad|h)(?:ians?|ours?|rs?)?\s*[)\]]", column.info.name.lower())
-    factor = (
-        {"rad": 180 / np.pi, "h": 15}[stated[1]]
-        if stated
-        else 15
-        if getattr(column, "unit", None) == u.h
-        else 1
-    )
-    degrees = numbers(column, u.deg) * factor
+    unit = stated[1] if stated else "h" if getattr(column, "unit", None) == u.h else ""
+    degrees = numbers(column, u.deg) * {"rad": 180 / np.pi, "h": 15}.get(unit, 1)
     if column.dtype.kind in "USO":
         for row in np.flatnonzero(np.isnan(degrees)):
             text = str(column[row]).strip().replace("\N{MINUS SIGN}", "-").replace(",", ".")

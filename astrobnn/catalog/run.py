@@ -21,7 +21,8 @@ from astrobnn.catalog.workers import Chunk, run_chunks
 from astrobnn.errors import InputError
 from astrobnn.io.atomic import writable
 from astrobnn.io.conventions import PLANE_KEYWORDS
-from astrobnn.io.tables import read_table, result_format, write_results
+from astrobnn.io.results import result_format, write_results
+from astrobnn.io.tables import read_table
 from astrobnn.job import Job
 from astrobnn.summary import summary_row, tabulate
 
@@ -139,9 +140,9 @@ def _catalog(catalog: Any) -> tuple[Table, Path]:
     try:
         if isinstance(catalog, SkyCoord):
             catalog = {"ra": catalog.icrs.ra, "dec": catalog.icrs.dec}
-        return Table.from_pandas(catalog) if hasattr(catalog, "isna") else Table(
-            catalog, copy=False
-        ), Path.cwd()
+        if hasattr(catalog, "isna"):
+            catalog = Table.from_pandas(catalog)
+        return Table(catalog, copy=False), Path.cwd()
     except (TypeError, ValueError) as error:
         raise InputError(
             f"the catalogue is a {type(catalog).__name__}. Give a table, or its path"

@@ -98,10 +98,8 @@ def _stamp(
         stamps[band] = image.read(window(*centre, (own, own)))
     rows, columns = window(x, y, (side, side))
     observation = job.observe(stamps.get("", stamps))
-    return replace(observation, position=(x - columns.start, y - rows.start)), (
-        columns.start,
-        rows.start,
-    )
+    left, bottom = columns.start, rows.start
+    return replace(observation, position=(x - left, y - bottom)), (left, bottom)
 
 
 def fit_object(

@@ -43,7 +43,7 @@ def fit(
     """
     from astrobnn.errors import InputError
     from astrobnn.io.atomic import writable
-    from astrobnn.io.tables import result_format, write_results
+    from astrobnn.io.results import result_format, write_results
     from astrobnn.job import Job
     from astrobnn.parallel import in_order
     from astrobnn.summary import summary_row, tabulate

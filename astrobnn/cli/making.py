@@ -87,7 +87,7 @@ def calibrate(
     """
     from astrobnn import calibration
     from astrobnn.io.atomic import writable
-    from astrobnn.io.tables import result_format, write_results
+    from astrobnn.io.results import result_format, write_results
 
     if output:
         result_format(writable(output, overwrite))

@@ -201,10 +201,8 @@ def optimize(
         best = descend(problem, values)
         if start:
             rival = descend(problem, values | start, tolerance=1, steps=4)
-            best, start = (
-                descend(problem, rival.values) if rival.cost < best.cost - 1 else best,
-                None,
-            )
+            best = descend(problem, rival.values) if rival.cost < best.cost - 1 else best
+            start = None
         values, move = best.values, best.point - anchor.point
         if move @ best.hessian @ move < 9:
             break

@@ -128,13 +128,9 @@ def zeropoint(meta: Any, image_unit: u.UnitBase, scale: float | None) -> float |
         implied, surface = physical
         return implied if not surface else scale and implied - 5 * math.log10(scale)
     exposure = number(header, "EXPTIME")
-    seconds = (
-        0.0
-        if u.s in image_unit.bases
-        else 2.5 * math.log10(exposure)
-        if exposure and exposure > 0
-        else None
-    )
+    seconds = 2.5 * math.log10(exposure) if exposure and exposure > 0 else None
+    if u.s in image_unit.bases:
+        seconds = 0.0
     for card in conventions.ZEROPOINT_CARDS:
         # Zero is a placeholder, except where KiDS states it.
         if (value := number(header, card)) is not None and (value or card == "PHOTZP"):

@@ -1,9 +1,8 @@
-"""Tables on disk: catalogues as people have them, and results as we write them."""
+"""Reading tables as people have them."""
 
 from __future__ import annotations
 
 import csv
-import json
 import os
 import re
 import warnings
@@ -13,120 +12,22 @@ from typing import Any
 import numpy as np
 from astropy import units as u
 from astropy.io import fits
-from astropy.table import MaskedColumn, QTable, Table
+from astropy.table import Table
 
 from astrobnn.errors import InputError
-from astrobnn.io.atomic import replacing, writable
-from astrobnn.io.posteriors import json_hdu
-from astrobnn.summary import FORMAT
 
-_FORMATS = {
+FORMATS = {
     ".fits": "fits", ".fit": "fits", ".ecsv": "ascii.ecsv", ".csv": "ascii.csv",
     ".vot": "votable", ".xml": "votable", ".parquet": "parquet",
 }  # fmt: skip
 #: Lines of a text file that are searched for its header.
 PREAMBLE = 50
-
-
-def result_format(path: Path) -> str:
-    """The format in which results are written, from the file's ending."""
-    found = _FORMATS.get(path.suffix.lower())
-    if found not in ("fits", "ascii.ecsv", "ascii.csv"):
-        raise InputError(
-            f"cannot write a table as {path.name}. End its name with .fits, .ecsv or .csv"
-        )
-    return found
-
-
-def write_results(table: Table, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-    """Write a table of results as FITS, ECSV or CSV, by the ending of its name.
-
-    CSV holds no units and no meta. As spreadsheets open it, text that one would run as a formula
-    gets an apostrophe in front.
-    """
-    path = writable(path, overwrite)
-    kind, plain = result_format(path), Table(meta=table.meta)
-    for name, column in table.columns.items():
-        if isinstance(column, u.Quantity):
-            values = np.ma.array(
-                getattr(column, "unmasked", column).value, mask=getattr(column, "mask", False)
-            )
-            column = MaskedColumn(values, unit=column.unit, description=column.info.description)
-        plain.add_column(column, name=name, copy=False)
-    with replacing(path) as partial:
-        if kind == "fits":
-            _write_fits(plain, partial)
-        elif kind == "ascii.ecsv":
-            plain.write(partial, format=kind)
-        else:
-            _write_csv(plain, partial)
-
-
-def _write_fits(table: Table, path: Path) -> None:
-    """FITS knows few units and only ASCII, so names, units and meta are also kept as JSON."""
-    units = {
-        name: str(column.unit)
-        for name, column in table.columns.items()
-        if getattr(column, "unit", None) is not None
-    }
-    record = json.loads(
-        json.dumps({"names": table.colnames, "units": units, "meta": table.meta}, default=str)
-    )
-    table.meta = {"ABNNTAB": FORMAT}
-    for index, name in enumerate(table.colnames):
-        column = table[name]
-        if column.dtype.kind in "UO":
-            table[name] = np.char.encode(np.ma.filled(column, "").astype(str), "utf-8")
-        if not (name.isascii() and name.isprintable() and len(name) < 60):
-            table.rename_column(name, f"column_{index + 1}")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", u.UnitsWarning)
-        warnings.simplefilter("ignore", fits.verify.VerifyWarning)
-        warnings.filterwarnings("ignore", "The unit .* could not be saved")
-        hdu = fits.table_to_hdu(table, character_as_bytes=True)
-        for name, column in zip(record["names"], hdu.columns, strict=False):
-            column.unit = (
-                column.unit or units.get(name, "").encode("ascii", "ignore").decode() or None
-            )
-        fits.HDUList([fits.PrimaryHDU(), hdu, json_hdu(record)]).writeto(path)
-
-
-def _write_csv(table: Table, path: Path) -> None:
-    def cell(value: Any) -> Any:
-        formula = (
-            isinstance(value, str)
-            and re.match(r"[=+\-@\t\r]", value)
-            and not re.fullmatch(r"[-+][\d.: ]*", value)
-        )
-        return f"'{value}" if formula else value
-
-    table.convert_bytestring_to_unicode()
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(cell, [*table.colnames, "astrobnn_format"]))
-        for start in range(0, len(table), 10_000):
-            columns = [column.tolist() for column in table[start : start + 10_000].columns.values()]
-            writer.writerows([*map(cell, row), FORMAT] for row in zip(*columns, strict=True))
-
-
-def read_results(path: str | os.PathLike[str]) -> QTable:
-    """Open a FITS or ECSV table of results, with all of its units and its meta."""
-    path = Path(path).expanduser()
-    table = read_table(path)
-    if "ABNNTAB" in table.meta:
-        record = json.loads(fits.getdata(path, "RECORD")[0][0])
-        table.rename_columns(table.colnames, record["names"])
-        table.meta = record["meta"]
-        for name, unit in record["units"].items():
-            table[name].unit = u.Unit(unit, parse_strict="silent")
-    for name in table.colnames:  # an empty string is read as a missing one
-        if name.startswith(("flags", "message")) and table[name].dtype.kind == "U":
-            table[name] = np.ma.filled(table[name], "")
-    if table.meta.get("format", 0) > FORMAT:
-        raise InputError(
-            f"{path} has table format {table.meta['format']}. Upgrade astrobnn to read it"
-        )
-    return QTable(table)
+#: A number that is not an identifier in disguise: no leading zeros, and no more digits than fit.
+_DECIMAL = re.compile(
+    r"(-|\+(?=.*\.))?((0|[1-9][0-9]{0,14})(\.[0-9]*(e[-+]?[0-9]+)?|e[-+][0-9]+)?|\.[0-9]+|nan)",
+    re.I,
+)
+_UNIT_OR_RULE = re.compile(r"--+|==+|[(\[]?(deg|rad|pix|px|h|d:m)\D*", re.I)
 
 
 def read_table(path: str | os.PathLike[str], headings: frozenset[str] = frozenset()) -> Table:
@@ -135,28 +36,22 @@ def read_table(path: str | os.PathLike[str], headings: frozenset[str] = frozense
     The header of delimited text is its first line with two of `headings`, as `simple` spells them.
     """
     path = Path(path).expanduser()
-    kind = _FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+    kind = FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
     try:
         with path.open("rb") as file:
-            kind = (
-                "fits" if file.read(9) == b"SIMPLE  =" else kind
-            )  # Source Extractor's are often .cat
+            if file.read(9) == b"SIMPLE  =":  # Source Extractor's are often named .cat
+                kind = "fits"
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", u.UnitsWarning)
             if kind == "fits":
                 with fits.open(path) as hdus:
-                    which = (
-                        "LDAC_OBJECTS"
-                        if "LDAC_OBJECTS" in hdus
-                        else 1
-                        if "RECORD" in hdus
-                        else None
-                    )
+                    ours = 1 if "RECORD" in hdus else None
+                    which = "LDAC_OBJECTS" if "LDAC_OBJECTS" in hdus else ours
                 table = Table.read(path, format=kind, hdu=which)
-            elif kind in ("ascii.ecsv", "votable", "parquet"):
-                table = Table.read(
-                    path, format=kind, **({"use_names_over_ids": True} if kind == "votable" else {})
-                )
+            elif kind == "votable":
+                table = Table.read(path, format=kind, use_names_over_ids=True)
+            elif kind in ("ascii.ecsv", "parquet"):
+                table = Table.read(path, format=kind)
             else:
                 table = _read_text(path, headings)
     except InputError:
@@ -228,9 +123,11 @@ def _typed(
     if repeated := {name for name in names if name and names.count(name) > 1}:
         raise InputError(f"{path} has two columns named {', '.join(repeated)}. Rename one")
     # Under the header may come a row of units, and a rule.
-    place = next(index for index, name in enumerate(names) if simple(name) in headings)
+    places = [index for index, name in enumerate(names) if simple(name) in headings]
     units: list[str] = []
-    while rows and _UNIT_OR_RULE.fullmatch("".join(rows[0][place : place + 1])):
+    while (
+        rows and sum(bool(_UNIT_OR_RULE.fullmatch("".join(rows[0][i : i + 1]))) for i in places) > 1
+    ):
         units, rows = units or rows[0], rows[1:]
     table = Table()
     for index, name in enumerate(names):
@@ -253,11 +150,3 @@ def _typed(
         ):
             column.unit = unit if text else None
     return table
-
-
-#: A number that is not an identifier in disguise: no leading zeros, and no more digits than fit.
-_DECIMAL = re.compile(
-    r"(-|\+(?=.*\.))?((0|[1-9][0-9]{0,14})(\.[0-9]*(e[-+]?[0-9]+)?|e[-+][0-9]+)?|\.[0-9]+|nan)",
-    re.I,
-)
-_UNIT_OR_RULE = re.compile(r"--+|==+|[(\[]?(deg|rad|pix|px|h|d:m)\D*", re.I)

@@ -1,9 +1,7 @@
-import csv
-
 import numpy as np
 import pytest
 from astropy import units as u
-from astropy.table import QTable, Table
+from astropy.table import Table
 
 import astrobnn
 from astrobnn.catalog.positions import HEADINGS, read_positions
@@ -81,31 +79,3 @@ def test_an_ambiguous_file_names_the_cause(text, message, tmp_path):
     (path := tmp_path / "c.csv").write_text(text)
     with pytest.raises(astrobnn.InputError, match=message):
         positions(path)
-
-
-TABLE = QTable(
-    {
-        "名前": ["銀河 é", "=1+1"],
-        "flux": [1.5, 2] * u.electron / u.s,
-        "g-r": [0.5, -1] * u.mag,
-        "flags": ["", "edge"],
-    },
-    meta={"format": 1, "options": {"n": [1, 2]}},
-)
-
-
-@pytest.mark.parametrize("name", ["t.fits", "t.ecsv"])
-def test_results_come_back_whole(name, tmp_path):
-    astrobnn.write_results(TABLE, tmp_path / name)
-    again = astrobnn.read_results(tmp_path / name)
-    assert dict(again.meta) == TABLE.meta
-    assert all(list(again[name]) == list(TABLE[name]) for name in TABLE.colnames)
-
-
-def test_text_in_a_csv_stays_text(tmp_path):
-    astrobnn.write_results(TABLE, tmp_path / "t.csv")
-    assert list(csv.reader((tmp_path / "t.csv").read_text("utf-8").splitlines()))[2][:3] == [
-        "'=1+1",
-        "2.0",
-        "-1.0",
-    ]

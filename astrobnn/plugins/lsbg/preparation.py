@@ -47,10 +47,8 @@ def prepare(task: Any, observation: Observation, given: Priors, exact: bool) -> 
         best = rough_optimum(
             task, observation, task.priors(observation, given), task.guess(observation)
         )
-        observation, gain = (
-            replace(observation, start=best.values),
-            _try_nucleus(task, best, given)[0],
-        )
+        observation = replace(observation, start=best.values)
+        gain = _try_nucleus(task, best, given)[0]
     if asking and gain > NUCLEUS_CHI2 / 2:
         observation = _nucleated(task, observation, given)
     return _allowing_for_nucleus(observation) if asking else observation

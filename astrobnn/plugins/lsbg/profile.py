@@ -90,6 +90,5 @@ class ShearChart(Chart):
         values, log_volume = super().decode(others)
         log_radius, g1, g2 = points[:, self.slots].T
         size = np.hypot(g1, g2) + 1e-12
-        return values | from_shear(log_radius, g1, g2), log_volume + log_radius - size - np.log(
-            size
-        )
+        log_volume += log_radius - size - np.log(size)
+        return values | from_shear(log_radius, g1, g2), log_volume

@@ -109,8 +109,7 @@ def _residual_report(
     level = np.sum(band.weight * light) / band.weight.sum()
     snr = np.sqrt(np.sum(band.weight * (light - level) ** 2)) / noise_scale
 
-    # In blocks of a sixth of the galaxy's width, so that its own structure counts and noise does
-    # not.
+    # In blocks of a sixth of the galaxy's width, so that its structure counts and noise does not.
     area = light.sum() ** 2 / (np.sum(light**2) or np.inf)
     starts = [np.arange(0, side, max(int(area**0.5 / 6), 2)) for side in light.shape]
     weight, residual, galaxy = (
