@@ -44,8 +44,11 @@ class Crew(ThreadPoolExecutor):
             # Unlike multiprocessing, loky does not run the user's script again in each process.
             pool = loky.get_reusable_executor(processes, timeout=PATIENCE)
             for _ in range(2 * processes):
-                started = pool.submit(_start, job)
-                started.add_done_callback(lambda done: done.exception() or self._free.put(pool))
+                pool.submit(_start, job).add_done_callback(partial(self._admit, pool))
+
+    def _admit(self, pool: Executor, started: Future[None]) -> None:
+        if started.exception() is None:
+            self._free.put(pool)
 
     def submit(self, call: Callable[..., Any], /, *args: Any, **keywords: Any) -> Future[Any]:
         """Queue a call."""

@@ -53,7 +53,7 @@ def accuracy():
     report(
         "lens_accuracy",
         [
-            row(f"`{name}`", score(*lenses(1200, name == "survey"), task="lens"))
+            row(f"`{name}`", score(*lenses(2000, name == "survey"), task="lens"))
             for name in ("paper", "survey")
         ],
     )
@@ -66,10 +66,10 @@ def trained(name, **options):
 
 def training():
     """Both recipes for about the same processor time, and the shipped model's own curve."""
-    images, truths, rows = *lenses(50, False), []
+    images, truths, rows = *lenses(300, False), []
     models = {
-        "Ours": trained("lens_short", steps=304),
-        "`fagin2024`": trained("fagin", recipe="fagin2024", steps=72, batch=32),
+        "Ours": trained("lens_short", steps=800),
+        "`fagin2024`": trained("fagin", recipe="fagin2024", steps=400, batch=32),
         "Ours, as shipped": "default",
     }
     for name, path in models.items():
@@ -101,7 +101,7 @@ def training():
 
 
 def populations():
-    rng, hits, ratios, trials = np.random.default_rng(0), [], [], 60
+    rng, hits, ratios, trials = np.random.default_rng(0), [], [], 100
     for trial in range(trials):
         truth = [rng.uniform(*limits) for limits in RANGES.values()]
         posteriors = astrobnn.fit_many(lenses(23, True, 100 + trial, truth)[0], "lens")
@@ -168,11 +168,13 @@ def slacs():
         psf=folder / "j0946_psf.fits",
     )
     subhalo = astrobnn.fit(image, "lens", pixel_scale=0.05)
+    image.mask = None
     results = {
         "Product": product,
         "Hierarchical mean": hierarchy,
         "Average": mean,
-        "J0946+1006 alone": subhalo,
+        "J0946+1006, second ring masked": subhalo,
+        "J0946+1006, no mask": astrobnn.fit(image, "lens", pixel_scale=0.05),
     }
     rows = [
         {
@@ -224,9 +226,7 @@ def slacs():
     report("slacs_trends", rows)
 
     figure, axes = pyplot.subplots(1, 3, figsize=(13.5, 4), layout="constrained")
-    for index, (name, each) in enumerate(
-        (("Average", mean), ("Product", product), ("J0946+1006", subhalo))
-    ):
+    for index, (name, each) in enumerate((("Average", mean), ("Product", product))):
         lens.plot_joint(each, axes[0], name, f"C{index}")
     axes[0].errorbar(-2.94, 4.67, [[0.86], [0.96]], [[0.70], [0.52]], "ko", label="Fagin et al.")
     axes[0].legend()

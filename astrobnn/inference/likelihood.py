@@ -253,7 +253,8 @@ class Problem:
     def best(self, points: np.ndarray) -> tuple[Values, list[np.ndarray]]:
         """For rows of coordinates: all values at their best amplitudes, and residuals by band."""
         values, _ = self.chart.decode(points)
-        shapes, residuals = {name: values[name] for name in self._groups[0]}, {}
+        shapes = {name: values[name] for name in self._groups[0]}
+        residuals: dict[BinnedBand, np.ndarray] = {}
         for group in self._groups[1]:
             amplitudes, _, found = solve(self.task, group, shapes, None)
             values, residuals = values | amplitudes, residuals | found

@@ -14,7 +14,7 @@ from astropy.table import Table
 from astrobnn import registry
 from astrobnn.errors import InputError
 from astrobnn.io.atomic import writable
-from astrobnn.io.tables import write_results
+from astrobnn.io.results import write_results
 from astrobnn.observation import Observation
 from astrobnn.task import Simulates
 

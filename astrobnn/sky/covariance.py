@@ -133,7 +133,7 @@ def share_structure(noises: list[Noise]) -> list[Noise]:
         return noises
     own = [structure.mixes(1 - correlation) for structure in structures]
     filtered = [s.filtered(mixes) for s, mixes in zip(structures, own, strict=True)]
-    power = sum(s.half.T @ s.gram @ each for s, each in zip(structures, filtered, strict=True))
+    power = np.sum([s.half.T @ s.gram @ f for s, f in zip(structures, filtered, strict=True)], 0)
     common = correlation**0.5 * _strong(correlation * power)
     corrections = {
         structure: structure.rows(np.vstack([mixes, (each @ common).T]))

@@ -39,7 +39,7 @@ def pixel_scatter(image: np.ndarray, mask: np.ndarray) -> float:
         return 0.0
 
     def mean_below(limit: float) -> float:
-        return squares @ (below := squares <= limit) / np.count_nonzero(below)
+        return float(squares @ (below := squares <= limit) / np.count_nonzero(below))
 
     squares.partition(middle := len(squares) // 2)
     variance = mean_below(20 * squares[middle]) or squares.mean()
