@@ -73,12 +73,14 @@ def scaling():
             }
         )
     tile, table = astrobnn.read(TILE), astrobnn.read_results(CACHE / "out_10000.fits")
-    stamps = [astrobnn.cutout(tile, (row["x"], row["y"]), row["stamp_size"]) for row in table[:300]]
-    astrobnn.fit_many(stamps[:20])
-    rate = 1 / seconds(lambda: astrobnn.fit_many(stamps), 300)
-    rows.append({"Galaxies": "`fit_many` on 300 of the same stamps", "A second": f"{rate:.1f}"})
+    stamps = [
+        astrobnn.cutout(tile, (row["x"], row["y"]), row["stamp_size"]) for row in table[:1000]
+    ]
+    astrobnn.fit_many(stamps[:200])
+    rate = 1 / seconds(lambda: astrobnn.fit_many(stamps), 1000)
+    rows.append({"Galaxies": "`fit_many` on 1,000 of the same stamps", "A second": f"{rate:.1f}"})
     report("catalog_scaling", rows)
-    imfit = seconds(lambda: [point_fit(stamp, 1) for stamp in stamps[:10]], 10)
+    imfit = seconds(lambda: [point_fit(stamp, 1) for stamp in stamps[:40]], 40)
     costs = {"astrobnn, a posterior each": took / count * CORES, "Imfit, a point fit each": imfit}
     report(
         "catalog_cost",
@@ -118,7 +120,7 @@ def robustness():
             [sys.executable, *command(160, output.name)], stdout=subprocess.DEVNULL
         )
         try:
-            child.wait(rng.uniform(2, 12))
+            child.wait(rng.uniform(1, 8))
         except subprocess.TimeoutExpired:
             child.kill()
             child.wait()

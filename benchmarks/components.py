@@ -94,7 +94,7 @@ def aperture():
         (p["x_0"], p["y_0"]),
         2 * p["r_eff_pix"],
         2 * p["r_eff_pix"] * (1 - p["ellip"]),
-        np.radians(p["theta"]),
+        theta=np.radians(p["theta"]),
     )
     images, magnitudes = {band: astrobnn.read(path, band=band, psf=psfs) for band in "grz"}, {}
     for band, image in images.items():

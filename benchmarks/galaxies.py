@@ -123,10 +123,10 @@ def widths(result, other):
 def white():
     rows = []
     for size in (64, 128):
-        images, truths = survey(1000, size)
+        images, truths = survey(3000, size)
         posteriors = astrobnn.fit_many(images)
         result = astrobnn.Calibration.of(zip(posteriors, truths, strict=True))
-        plain = score(images[:150], truths[:150], noise="white", mask_neighbors=False)
+        plain = score(images[:300], truths[:300], noise="white", mask_neighbors=False)
         alone = score(images, truths, refine=False, mask_neighbors=False)
         nuclei = np.mean([posterior.diagnostics.get("nucleus", False) for posterior in posteriors])
         more = {

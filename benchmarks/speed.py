@@ -3,12 +3,14 @@
 Run it on an idle machine. Set PYSERSIC to the Python of an environment that has pysersic.
 """
 
+import contextlib
 import io
 import json
 import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -16,13 +18,14 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+import psutil
+from astropy.io import fits
 from components import three_bands
 from lenses import lenses
 from peers import imfit, point_fit
 from reference import CACHE, HERE, SEED, galaxy_mocks, main, mocks, report, survey
 
 import astrobnn
-from astrobnn import programs
 from astrobnn.plugins.lens import Lens
 from astrobnn.plugins.lsbg import Lsbg
 
@@ -60,7 +63,8 @@ def add(what, ours, peer="", theirs=None, memory=""):
 
 
 def many(images, **keywords):
-    astrobnn.fit_many(images[: 4 * CORES], **keywords)
+    """Warm: on the second call."""
+    astrobnn.fit_many(images, **keywords)
     return seconds(lambda: astrobnn.fit_many(images, **keywords), len(images))
 
 
@@ -70,18 +74,19 @@ def one(images, **keywords):
 
 
 def process(*arguments, **environment):
-    """The wall time and peak memory of a new Python process."""
-    start = time.perf_counter()
-    # A small launcher reports the peak, which would otherwise start from that of this process.
-    launcher = (
-        "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, "
-        "stdout=s.DEVNULL); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    output = subprocess.check_output(
-        [sys.executable, "-S", "-c", launcher, sys.executable, *map(str, arguments)],
-        env=os.environ | environment,
-    )
-    return time.perf_counter() - start, f"{int(output) / 1e6:.2f} GB"
+    """The wall time of a new Python process, and the peak memory of it and its children."""
+    start, peak = time.perf_counter(), 0
+    command = [sys.executable, *map(str, arguments)]
+    run = subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.DEVNULL)
+    child, waiter = psutil.Process(run.pid), threading.Thread(target=run.wait)
+    waiter.start()
+    while waiter.is_alive():
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_info().rss for each in [child, *child.children()]))
+        waiter.join(0.05)
+    if run.returncode:
+        raise subprocess.CalledProcessError(run.returncode, command)
+    return time.perf_counter() - start, f"{peak / 1e9:.2f} GB"
 
 
 def without_psf(images):
@@ -94,7 +99,7 @@ def without_psf(images):
 def table():
     folder = Path(tempfile.mkdtemp(dir=CACHE))
     pool = ProcessPoolExecutor(CORES, get_context("spawn"))
-    stamps = survey(120)[0]
+    stamps = survey(240)[0]
     list(pool.map(point_fit, stamps[:CORES], [1] * CORES))
 
     def peer(images):
@@ -104,14 +109,16 @@ def table():
         return seconds(lambda: list(pool.map(point_fit, images, [1] * len(images))), len(images))
 
     point = "Imfit point fit"
-    for size, ours, theirs in (
-        (32, 60, 16),
-        (64, 120, 24),
-        (128, 60, 8),
-        (256, 16, 4),
-        (512, 4, 2),
-        (1024, 2, 1),
+    imfit_base = peer(stamps[:60])
+    astrobnn.fit_many(stamps[:40])
+    for label, images in (
+        ("40 of 64², in threads", stamps[:40]),
+        ("240 of 64², starting a process", stamps),
     ):
+        took = seconds(partial(astrobnn.fit_many, images), len(images))
+        add(f"`fit_many`, {label}", took, point, imfit_base)
+    sizes = (32, 120, 60), (64, 240, 120), (128, 120, 30), (256, 64, 12), (512, 8, 4), (1024, 4, 2)
+    for size, ours, theirs in sizes:
         images = stamps if size == 64 else survey(ours, size)[0]
         images[0].write(folder / f"{size}.fits")
         for label, chosen in (("", images), (", no PSF", without_psf(images))):
@@ -124,61 +131,53 @@ def table():
             add(f"`fit_many`, {len(chosen)} of {size}²{label}", took, point, rival, memory)
             if size == 64 and not label:
                 base, imfit_base = took, rival
-    took = seconds(lambda: astrobnn.fit_many(stamps * 3), 360)
-    add("`fit_many`, 360 of 64², starting its processes", took, point, imfit_base)
-    for label, images, keywords in (
-        ("", stamps * 3, {}),
-        (", no PSF", without_psf(stamps) * 3, {}),
-        (", network alone", stamps * 25, {"refine": False, "mask_neighbors": False}),
-    ):
-        took = seconds(partial(astrobnn.fit_many, images, **keywords), len(images))
-        rival = peer(images[:40]) if "PSF" in label else imfit_base
-        add(f"`fit_many`, {len(images):,} of 64²{label}", took, point, rival)
-    crowded = mocks(galaxy_mocks.deep, 60)[0]
-    add("`fit_many`, 64², crowded", many(crowded), point, peer(crowded[:12]))
+    for count in (240, 2400):
+        took = many(stamps * (count // 240), refine=False, mask_neighbors=False)
+        add(f"`fit_many`, {count:,} of 64², network alone", took, point, imfit_base)
+    crowded = mocks(galaxy_mocks.deep, 120)[0]
+    add("`fit_many`, 64², crowded", many(crowded), point, peer(crowded[:40]))
     rng = np.random.default_rng([SEED, 9])
     mixed = [
-        astrobnn.cutout(image, (31.5, 31.5), rng.integers(40, 100, 2))
-        for image in stamps + stamps[:80]
+        astrobnn.cutout(image, (31.5, 31.5), rng.integers(40, 100, 2)) for image in stamps[:200]
     ]
-    before = len(programs.COMPILED)
-    took = seconds(lambda: astrobnn.fit_many(mixed), 200)
-    add(
-        f"`fit_many`, 200 shapes and PSFs ({len(programs.COMPILED) - before} more programs)",
-        took,
-        point,
-        imfit_base,
+    (folder / "mixed").mkdir()
+    for index, image in enumerate(mixed):
+        image.write(folder / "mixed" / f"{index}.fits")
+    took, memory = process(
+        "-m", "astrobnn", "fit", *(folder / "mixed").iterdir(), ASTROBNN_CACHE=str(folder / "empty")
     )
-    add("`fit_many`, three bands", many([three_bands(rng)[0] for _ in range(30)]), "One band", base)
+    compiled = len(list((folder / "empty" / "programs").iterdir()))
     add(
-        "`fit_many`, 480 of 64², network alone",
-        many(stamps * 4, refine=False, mask_neighbors=False),
-        point,
-        imfit_base,
+        f"`astrobnn fit`, first use, all of 200 shapes and PSFs ({compiled} programs)",
+        took,
+        memory=memory,
+    )
+    add("`fit_many`, 200 shapes and PSFs", many(mixed), point, peer(mixed[:40]))
+    add(
+        "`fit_many`, three bands", many([three_bands(rng)[0] for _ in range(120)]), "One band", base
     )
     add(
         "`fit`, 64², warm",
         one(stamps[:30]),
         point + ", all cores",
-        seconds(lambda: [point_fit(image) for image in stamps[:8]], 8),
+        seconds(lambda: [point_fit(image) for image in stamps[:30]], 30),
     )
 
-    fitter = imfit(stamps[0], 1)
-    fitter.doFit()
-    bootstrap = seconds(lambda: fitter.runBootstrap(20, seed=1)) * 10 / CORES
-    add("`fit_many`, 64²", base, "Imfit, 200 rounds (from 20, a core each)", bootstrap)
+    fitters = [imfit(stamp, 1) for stamp in stamps[:4]]
+    bootstrap = seconds(lambda: [(f.doFit(), f.runBootstrap(200, seed=1)) for f in fitters], 4)
+    add("`fit_many`, 64²", base, "Imfit, 200 bootstrap rounds", bootstrap / CORES)
     add(
-        '`backend="pyimfit"`, 200 rounds (from 20)',
-        seconds(lambda: astrobnn.fit(stamps[0], backend="pyimfit", rounds=20)) * 10,
+        '`backend="pyimfit"`, 200 rounds',
+        seconds(lambda: astrobnn.fit(stamps[0], backend="pyimfit")),
     )
-    add('`backend="emcee"`', one(stamps[:2], backend="emcee"))
+    add('`backend="emcee"`', one(stamps[:4], backend="emcee"))
     if python := os.environ.get("PYSERSIC"):
-        two = stamps[:2]
+        few = stamps[:4]
         np.savez(
             folder / "stamps.npz",
-            data=[s.data for s in two],
-            error=[s.uncertainty.array for s in two],
-            psf=[s.psf for s in two],
+            data=[s.data for s in few],
+            error=[s.uncertainty.array for s in few],
+            psf=[s.psf for s in few],
         )
         output = subprocess.check_output(
             [python, HERE / "pysersic_peer.py", folder / "stamps.npz"], stderr=subprocess.DEVNULL
@@ -188,9 +187,14 @@ def table():
             "`fit_many`, 64²",
             base,
             "pysersic NUTS, for 400 effective draws",
-            theirs["nuts"][-1] * 400 / theirs["ess"][-1],
+            np.median(400 * np.divide(theirs["nuts"], theirs["ess"])[1:]) / CORES,
         )
-        add("`fit_many`, 64²", base, "pysersic Laplace", theirs["variational"][-1])
+        add(
+            "`fit_many`, 64²",
+            base,
+            "pysersic Laplace",
+            np.median(theirs["variational"][1:]) / CORES,
+        )
 
     arcs = lenses(20, True)[0]
     paper = CACHE / "fagin.zip"
@@ -208,12 +212,12 @@ def table():
         ]
     )
     y, x = np.mgrid[31.5:640:64, 31.5:768:64].reshape(2, -1)
-    add(
-        "`fit_catalog`, for each object",
-        seconds(lambda: astrobnn.fit_catalog(tile, {"x": x, "y": y}, psf=stamps[0].psf), 120),
-        point,
-        imfit_base,
+    fits.writeto(folder / "tile.fits", tile)
+    run = partial(
+        astrobnn.fit_catalog, folder / "tile.fits", {"x": x, "y": y}, psf=stamps[0].psf, size=64
     )
+    run()
+    add("`fit_catalog`, 120 of 64²", seconds(run, 120), point, imfit_base)
 
     imports = min(process("-c", "import astropy.nddata, jax")[0] for _ in range(3))
     fresh = {"ASTROBNN_CACHE": str(folder / "cache")}
