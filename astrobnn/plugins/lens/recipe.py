@@ -61,7 +61,7 @@ def _basis() -> np.ndarray:
 class PolarRecipe(Recipe):
     """Three Flipout heads on one trunk, trained with the log score."""
 
-    steps: int = 8600
+    steps: int = 21_000
     batch: int = 64
     learning_rate: float = 3e-3
     reuse: int = 4
