@@ -59,6 +59,13 @@ def agreement():
         ("IC 3478, by default", [ic3478()], "emcee", {}, {}),
         ("12 `survey` mocks", images[:12], "pyimfit", white, {"rounds": 200}),
         ("IC 3478, plain", [ic3478()], "pyimfit", real, {"rounds": 100}),
+        (
+            "IC 3478, with its nucleus",
+            [ic3478()],
+            "pyimfit",
+            real | {"nucleus": True},
+            {"rounds": 100},
+        ),
     ]
     kept = []
     for name, some, backend, keywords, own in cases:

@@ -63,6 +63,8 @@ class BinnedBand:
     #: The exact model at the anchor, and how far the coarse one is from it, as a share of it.
     model: np.ndarray | None = None
     coarseness: float = 0.0
+    #: The coarse model at the anchor.
+    anchor: Any = 0.0
     #: For Poisson data: the photons in each bin, and the photons for a unit of the model.
     counts: np.ndarray | None = None
     exposure: np.ndarray | None = None
@@ -73,7 +75,7 @@ class BinnedBand:
     ) -> BinnedBand:
         """Bin a band around the object. With `amplitudes`, anchor it to the exact model too."""
         nodes, count, terms = LEVELS[level]
-        focus = task.focus(shape)
+        focus = task.focus(shape | amplitudes)
         x, y = band.from_first(focus.x, focus.y)
         radius = focus.radius / abs(np.linalg.det(band.to_first[:, :2])) ** 0.5
         height, width = band.data.shape
@@ -92,7 +94,7 @@ class BinnedBand:
             coarse += sum(
                 a * p[0].astype(float) for a, p in zip(amplitudes.values(), parts, strict=True)
             )
-            residual = band.data - model
+            residual, extras["anchor"] = band.data - model, coarse.reshape(1, -1)
             binned, area = down @ model @ across.T, np.outer(*map(np.diff, edges))
             signal = np.sum(area * (binned - np.median(model[::4, ::4])) ** 2)
             extras["coarseness"] = (
@@ -145,10 +147,9 @@ class BinnedBand:
                 scales[:, i, 0] = parts[i - 1]
         return gram * scales * scales.swapaxes(1, 2), common * scales
 
-    def residuals(self, parts: list[np.ndarray], amplitudes: np.ndarray) -> np.ndarray:
-        """Whitened residuals for each draw."""
-        terms = zip(amplitudes.T, parts, strict=True)
-        difference = self.target.ravel() - sum(a[:, None] * p.reshape(len(a), -1) for a, p in terms)
+    def residuals(self, models: Any) -> np.ndarray:
+        """Whitened residuals, for rows of coarse models."""
+        difference = self.target.ravel() - models
         if self.counts is None or self.exposure is None:
             return self.whitened(difference)
         # Deviance residuals, whose squares add up to -2 times the Poisson log likelihood.
@@ -184,7 +185,11 @@ def solve(
     values = dict(zip(priors, amplitudes.T, strict=True))
     mix, residuals = np.column_stack([np.full(count, -1), amplitudes]), {}
     if rng is None or first.counts is not None:
-        residuals = {b: b.residuals(parts[b], mix[:, places[b]]) for b in group}
+        for binned, own in parts.items():
+            terms = (
+                mix[:, [i]] * p.reshape(count, -1) for i, p in zip(places[binned], own, strict=True)
+            )
+            residuals[binned] = binned.residuals(sum(terms))
     if rng is None:
         return values, log_proposal, residuals
     if first.counts is None:

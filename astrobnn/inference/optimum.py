@@ -22,6 +22,8 @@ STEP = 2e-3
 WALL = 2e-3
 #: The coarse model may differ from the exact one by this share before a finer one is used.
 COARSEST = 0.025
+#: The best model may differ from the anchor's by this chi² before it becomes the anchor.
+FARTHEST = 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +91,13 @@ class Optimum:
         before = np.maximum(self.excess, 0) / WALL
         gain = -2 * self.gradient @ step - step @ self.hessian @ step
         return step, float(gain + before @ before - after @ after)
+
+    def drift(self) -> float:
+        """The chi² between this model and the anchor's, in the band where that is most."""
+        return max(
+            (rows[0] - b.residuals(b.anchor)[0]) ** 2 @ b.noise.signs(b.target.size)
+            for b, rows in zip(self.problem.bands, self.residuals, strict=True)
+        )
 
     def noises(self) -> list[Noise]:
         """Measure each band's noise, allowing for what the fit has absorbed."""
@@ -203,7 +212,7 @@ def optimize(
             rival = descend(problem, values | start, tolerance=1, steps=4)
             best = descend(problem, rival.values) if rival.cost < best.cost - 1 else best
             start = None
-        values, move = best.values, best.point - anchor.point
-        if move @ best.hessian @ move < 9:
+        values = best.values
+        if best.drift() < FARTHEST:
             break
     return best

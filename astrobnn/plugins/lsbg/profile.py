@@ -30,16 +30,14 @@ class Profile:
         return {"flux": galaxy, "flux_nucleus": point, "sky": 1.0}
 
     def focus(self, parameters: Values) -> Focus:
-        """A steeper profile has detail on smaller scales."""
-        radius, n = parameters["r_eff_pix"] * (1 - parameters["ellip"]) ** 0.5, parameters["n"]
+        """A steeper profile has detail on smaller scales, and a nucleus on that of the pixels."""
+        p, n = parameters, parameters["n"]
+        radius = p["r_eff_pix"] * (1 - p["ellip"]) ** 0.5
         core = radius * min(0.8, 0.3 / n**1.7)
-        return Focus(
-            parameters["x_0"],
-            parameters["y_0"],
-            core,
-            max(radius / max(n, 1) ** 0.5, 2),
-            parameters["r_eff_pix"],
-        )
+        bright = min(radius / max(n, 1) ** 0.5, max(4 * core, 16))
+        if any(name.startswith("flux_nucleus") for name in p):
+            core, bright = min(core, 3), min(bright, 8)
+        return Focus(p["x_0"], p["y_0"], core, max(bright, 2), p["r_eff_pix"])
 
 
 def to_shear(values: Values) -> list[Any]:

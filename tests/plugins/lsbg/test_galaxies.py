@@ -182,6 +182,16 @@ def test_a_nucleus_is_fitted_not_masked_and_not_absorbed(backend):
     )
 
 
+def test_a_nucleus_keeps_its_pixels_on_a_large_stamp():
+    shape, centre = (256, 256), {"x_0": 127.3, "y_0": 129.6}
+    truth, point = TRUTH | centre | {"r_eff_pix": 45, "flux": 2e5}, star(127.3, 129.6, 1, shape)
+    posterior = astrobnn.fit(galaxy(0, 300 * point, shape, **truth), **PLAIN | {"nucleus": True})
+    assert_recovers(posterior, truth | {"flux_nucleus": 300})
+    assert posterior.draws["flux_nucleus"].std() < 1.15 / np.linalg.norm(point)
+    clean = light(shape, **truth) + 300 * point
+    assert np.sum((posterior.image("model").data - clean) ** 2) < 35
+
+
 def test_a_nucleus_is_only_there_if_needed_or_asked_for():
     assert "flux_nucleus" not in astrobnn.fit(galaxy())
     assert "flux_nucleus" not in astrobnn.fit(galaxy(extra=star(32.3, 30.8, 400)), nucleus=False)
