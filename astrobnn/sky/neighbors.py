@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from astropy.utils import minversion
 from scipy import ndimage
 
 from astrobnn.observation import Observation
@@ -117,16 +118,13 @@ def first_mask(smooth: Smoother) -> tuple[np.ndarray, tuple[float, float]]:
     if segments is not None and np.any(segments.data[peaks]):
         blended = np.flatnonzero(np.bincount(segments.data[peaks])[1:] > 1) + 1
         if blended.size:
+            import photutils
             from photutils.segmentation import deblend_sources
 
+            # Later versions have no progress bar, and warn of the keyword.
+            quietly = {} if minversion(photutils, "3.1") else {"progress_bar": False}
             segments = deblend_sources(
-                significance,
-                segments,
-                5,
-                labels=blended,
-                n_levels=12,
-                contrast=0,
-                progress_bar=False,
+                significance, segments, 5, labels=blended, n_levels=12, contrast=0, **quietly
             )
         labels = segments.data
         # The target is the segment with the most light near where it is expected.

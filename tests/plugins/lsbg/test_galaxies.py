@@ -5,6 +5,7 @@ from astropy import units as u
 from astropy.nddata import CCDData, StdDevUncertainty, VarianceUncertainty
 from mocks import (
     DATA,
+    PLAIN,
     TRUTH,
     assert_agree,
     assert_recovers,
