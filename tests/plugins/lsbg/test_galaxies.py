@@ -188,9 +188,14 @@ def test_a_nucleus_keeps_its_pixels_on_a_large_stamp():
     truth, point = TRUTH | centre | {"r_eff_pix": 45, "flux": 2e5}, star(127.3, 129.6, 1, shape)
     posterior = astrobnn.fit(galaxy(0, 300 * point, shape, **truth), **PLAIN | {"nucleus": True})
     assert_recovers(posterior, truth | {"flux_nucleus": 300})
-    assert posterior.draws["flux_nucleus"].std() < 1.15 / np.linalg.norm(point)
-    clean = light(shape, **truth) + 300 * point
-    assert np.sum((posterior.image("model").data - clean) ** 2) < 35
+    clean = light(shape, **truth)
+    assert np.sum((posterior.image("model").data - clean - 300 * point) ** 2) < 35
+    changes = [
+        light(shape, **truth | change) - clean for change in ({"n": 1.25}, {"r_eff_pix": 46})
+    ]
+    slopes = np.reshape([point, clean / 1e3, np.ones(shape), *changes], (5, -1))
+    fisher = np.linalg.inv(slopes @ slopes.T)[0, 0] ** 0.5
+    assert posterior.draws["flux_nucleus"].std() == pytest.approx(fisher, rel=0.12)
 
 
 def test_a_nucleus_is_only_there_if_needed_or_asked_for():
