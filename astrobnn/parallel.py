@@ -23,6 +23,8 @@ MANY_EXACT, MANY_QUICK = 64, 640
 MOST_THREADS, MOST_PROCESSES = 4, 16
 #: Idle processes wait this many seconds for more work.
 PATIENCE = 60
+#: A process has one core, so XLA gets one thread. Its imports must not be taken for a leak.
+ENVIRONMENT = {"PJRT_NPROC": "1", "LOKY_MAX_MEMORY_LEAK_SIZE": "3e9"}
 
 
 def _start(job: Job) -> None:
@@ -42,7 +44,7 @@ class Crew(ThreadPoolExecutor):
             self._free.put(None)
         if processes:
             # Unlike multiprocessing, loky does not run the user's script again in each process.
-            pool = loky.get_reusable_executor(processes, timeout=PATIENCE)
+            pool = loky.get_reusable_executor(processes, timeout=PATIENCE, env=ENVIRONMENT)
             for _ in range(2 * processes):
                 pool.submit(_start, job).add_done_callback(partial(self._admit, pool))
 

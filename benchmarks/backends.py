@@ -147,11 +147,11 @@ def paper():
     images, truths = mocks(galaxy_mocks.paper, 2000)
     (theirs, their_budget), (ours, our_budget) = trained("tanoglidis"), trained("ours_paper")
     methods = {
-        f"The paper's recipe ({their_budget})": (400, theirs),
+        f"The paper's recipe ({their_budget})": (300, theirs),
         f"Our network alone ({our_budget})": (2000, ours),
         "Our default": (2000, {}),
-        "Imfit, 30 bootstrap rounds": (200, {"backend": "pyimfit", "rounds": 30, "noise": "white"}),
-        "emcee": (200, {"backend": "emcee", "draws": 400}),
+        "Imfit, 30 bootstrap rounds": (120, {"backend": "pyimfit", "rounds": 30, "noise": "white"}),
+        "emcee": (120, {"backend": "emcee", "draws": 400}),
     }
     names = "r_eff", "n", "mu_eff", "ellip"
     rows = [

@@ -123,7 +123,7 @@ def widths(result, other):
 def white():
     rows = []
     for size in (64, 128):
-        images, truths = survey(3000, size)
+        images, truths = survey(2000, size)
         posteriors = astrobnn.fit_many(images)
         result = astrobnn.Calibration.of(zip(posteriors, truths, strict=True))
         plain = score(images[:300], truths[:300], noise="white", mask_neighbors=False)

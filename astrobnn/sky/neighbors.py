@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -103,8 +104,10 @@ def _grown(labels: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     return mask
 
 
-def first_mask(smooth: Smoother) -> tuple[np.ndarray, tuple[float, float]]:
-    """A mask that is good enough for a first fit, and where the target is."""
+def first_mask(
+    smooth: Smoother, centre_under: Callable[[np.ndarray], tuple[float, float]]
+) -> np.ndarray:
+    """A mask that is good enough for a first fit. `centre_under` fits the target with a mask."""
     band = smooth.band
     quiet = ~band.mask
     for _ in range(2):
@@ -137,15 +140,18 @@ def first_mask(smooth: Smoother) -> tuple[np.ndarray, tuple[float, float]]:
         mask = _grown(labels, others) & (labels != target)
         own = peaks & (labels == target)
         if own.any():
-            mask |= _interloper(smooth, mask, significance, height * own)
+            mask |= _interloper(smooth, mask, significance, height * own, centre_under)
     if np.count_nonzero(~(mask | band.mask)) < 0.1 * np.count_nonzero(~band.mask):
         mask[:] = False
-    blob = locate(replace(band, mask=band.mask | mask))
-    return mask, (blob.x, blob.y)
+    return mask
 
 
 def _interloper(
-    smooth: Smoother, mask: np.ndarray, significance: np.ndarray, height: np.ndarray
+    smooth: Smoother,
+    mask: np.ndarray,
+    significance: np.ndarray,
+    height: np.ndarray,
+    centre_under: Callable[[np.ndarray], tuple[float, float]],
 ) -> Any:
     """A disc over the target's brightest peak, if that is a compact source off its centre."""
     band = smooth.band
@@ -153,12 +159,16 @@ def _interloper(
     if height[row, column] < COMPACT * significance[row, column]:
         return False
     disc = smooth.disc(column, row, height[row, column])
-    if (band.mask | mask | disc).all():
+    if np.count_nonzero(~(band.mask | mask | disc)) < 100:
         return False
     rest = locate(replace(band, mask=band.mask | mask | disc))
     apart = np.hypot(rest.x - column, rest.y - row) > max(2.0, 0.4 * rest.width)
     nearer = band.distance2(rest.x, rest.y) < band.distance2(column, row) + 9
-    return disc if rest.snr > 10 and apart and nearer else False
+    if not (rest.snr > 10 and apart and nearer):
+        return False
+    # Noise can pull the moments of a ring far off, so a fit has the last word.
+    x, y = centre_under(mask | disc)
+    return disc if np.hypot(x - column, y - row) > CORE * smooth.width else False
 
 
 def residual_mask(

@@ -104,13 +104,24 @@ def _masked(
     bands = list(observation.bands)
     smoothers = [Smoother(band) for band in bands]
     lead = clearest(observation)
-    found, (x, y) = first_mask(Smoother(lead))
-    masks = _shared(
-        bands, [found if b.band == lead.band else np.zeros(b.data.shape, bool) for b in bands]
-    )
-    observation = replace(observation, position=tuple(lead.to_first @ (x, y, 1)))
-    pilot = _with_masks(observation, masks)
-    priors, values = task.priors(observation, given), task.guess(pilot)
+    priors = task.priors(observation, given)
+
+    def under(mask: np.ndarray) -> tuple[list[np.ndarray], Observation]:
+        """The masks of all bands for one on the clearest, and the image with them."""
+        masks = _shared(
+            bands, [mask if b.band == lead.band else np.zeros_like(b.mask) for b in bands]
+        )
+        blob = locate(replace(lead, mask=lead.mask | mask))
+        position = tuple(lead.to_first @ (blob.x, blob.y, 1))
+        return masks, _with_masks(replace(observation, position=position), masks)
+
+    def centre_under(mask: np.ndarray) -> tuple[float, float]:
+        trial = under(mask)[1]
+        found = rough_optimum(task, trial, priors, task.guess(trial)).values
+        return lead.from_first(found["x_0"], found["y_0"])
+
+    masks, pilot = under(first_mask(Smoother(lead), centre_under))
+    observation, values = replace(observation, position=pilot.position), task.guess(pilot)
     star = np.zeros(lead.data.shape, bool)
     index = [band.band for band in bands].index(lead.band)
     for attempt in range(ROUNDS):
