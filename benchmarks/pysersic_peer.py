@@ -19,14 +19,15 @@ with np.load(sys.argv[1]) as stamps:
         fitter.estimate_posterior(rkey=jax.random.PRNGKey(0), method="laplace")
         times["variational"].append(time.perf_counter() - start)
         start = time.perf_counter()
-        fitter.sample(
+        results = fitter.sample(
             rkey=jax.random.PRNGKey(0),
             num_warmup=300,
             num_samples=500,
             num_chains=1,
+            return_model=False,
             mcmc_kwargs={"progress_bar": False},
         )
-        draws = fitter.sampler.get_samples(group_by_chain=True)
+        draws = results.idata.posterior
         times["ess"].append(
             min(
                 float(effective_sample_size(np.asarray(draws[name])))

@@ -1,4 +1,4 @@
-"""Every interface beside its peer, in one run: python benchmarks/speed.py
+"""Every interface beside its peer, in the same run: python benchmarks/speed.py [PART...]
 
 Run it on an idle machine. Set PYSERSIC to the Python of an environment that has pysersic.
 """
@@ -31,6 +31,7 @@ from astrobnn.plugins.lsbg import Lsbg
 
 CORES = len(os.sched_getaffinity(0))
 ROWS = []
+POINT = "Imfit point fit"
 
 
 def seconds(work, count=1):
@@ -96,19 +97,15 @@ def without_psf(images):
     return bare
 
 
-def table():
-    folder = Path(tempfile.mkdtemp(dir=CACHE))
-    pool = ProcessPoolExecutor(CORES, get_context("spawn"))
-    stamps = survey(240)[0]
-    list(pool.map(point_fit, stamps[:CORES], [1] * CORES))
-
-    def peer(images):
-        """Imfit at its best for many images, which is one on each core."""
-        if len(images) == 1:
-            return seconds(lambda: point_fit(images[0]))
+def peer(images):
+    """Imfit at its best for many images, which is one on each core."""
+    with ProcessPoolExecutor(CORES, get_context("spawn")) as pool:
+        list(pool.map(point_fit, survey(4 * CORES, 32)[0], [1] * 4 * CORES))
         return seconds(lambda: list(pool.map(point_fit, images, [1] * len(images))), len(images))
 
-    point = "Imfit point fit"
+
+def galaxies():
+    folder, stamps = Path(tempfile.mkdtemp(dir=CACHE)), survey(240)[0]
     imfit_base = peer(stamps[:60])
     astrobnn.fit_many(stamps[:40])
     for label, images in (
@@ -116,7 +113,7 @@ def table():
         ("240 of 64², starting a process", stamps),
     ):
         took = seconds(partial(astrobnn.fit_many, images), len(images))
-        add(f"`fit_many`, {label}", took, point, imfit_base)
+        add(f"`fit_many`, {label}", took, POINT, imfit_base)
     sizes = (32, 120, 60), (64, 240, 120), (128, 120, 30), (256, 64, 12), (512, 8, 4), (1024, 4, 2)
     for size, ours, theirs in sizes:
         images = stamps if size == 64 else survey(ours, size)[0]
@@ -128,14 +125,14 @@ def table():
                 if size == 1024 and not label
                 else ""
             )
-            add(f"`fit_many`, {len(chosen)} of {size}²{label}", took, point, rival, memory)
+            add(f"`fit_many`, {len(chosen)} of {size}²{label}", took, POINT, rival, memory)
             if size == 64 and not label:
                 base, imfit_base = took, rival
     for count in (240, 2400):
         took = many(stamps * (count // 240), refine=False, mask_neighbors=False)
-        add(f"`fit_many`, {count:,} of 64², network alone", took, point, imfit_base)
+        add(f"`fit_many`, {count:,} of 64², network alone", took, POINT, imfit_base)
     crowded = mocks(galaxy_mocks.deep, 120)[0]
-    add("`fit_many`, 64², crowded", many(crowded), point, peer(crowded[:40]))
+    add("`fit_many`, 64², crowded", many(crowded), POINT, peer(crowded[:40]))
     rng = np.random.default_rng([SEED, 9])
     mixed = [
         astrobnn.cutout(image, (31.5, 31.5), rng.integers(40, 100, 2)) for image in stamps[:200]
@@ -152,14 +149,14 @@ def table():
         took,
         memory=memory,
     )
-    add("`fit_many`, 200 shapes and PSFs", many(mixed), point, peer(mixed[:40]))
+    add("`fit_many`, 200 shapes and PSFs", many(mixed), POINT, peer(mixed[:40]))
     add(
         "`fit_many`, three bands", many([three_bands(rng)[0] for _ in range(120)]), "One band", base
     )
     add(
         "`fit`, 64², warm",
         one(stamps[:30]),
-        point + ", all cores",
+        POINT + ", all cores",
         seconds(lambda: [point_fit(image) for image in stamps[:30]], 30),
     )
 
@@ -171,17 +168,23 @@ def table():
         seconds(lambda: astrobnn.fit(stamps[0], backend="pyimfit")),
     )
     add('`backend="emcee"`', one(stamps[:4], backend="emcee"))
+    report("speed_galaxies", ROWS)
+    ROWS.clear()
+
+
+def others():
+    folder, stamps = Path(tempfile.mkdtemp(dir=CACHE)), survey(240)[0]
+    base, imfit_base, rng = many(stamps), peer(stamps[:60]), np.random.default_rng([SEED, 9])
+    stamps[0].write(folder / "64.fits")
     if python := os.environ.get("PYSERSIC"):
-        few = stamps[:4]
+        few = stamps[:3]
         np.savez(
             folder / "stamps.npz",
             data=[s.data for s in few],
             error=[s.uncertainty.array for s in few],
             psf=[s.psf for s in few],
         )
-        output = subprocess.check_output(
-            [python, HERE / "pysersic_peer.py", folder / "stamps.npz"], stderr=subprocess.DEVNULL
-        )
+        output = subprocess.check_output([python, HERE / "pysersic_peer.py", folder / "stamps.npz"])
         theirs = json.loads(output.splitlines()[-1])
         add(
             "`fit_many`, 64²",
@@ -217,7 +220,7 @@ def table():
         astrobnn.fit_catalog, folder / "tile.fits", {"x": x, "y": y}, psf=stamps[0].psf, size=64
     )
     run()
-    add("`fit_catalog`, 120 of 64²", seconds(run, 120), point, imfit_base)
+    add("`fit_catalog`, 120 of 64²", seconds(run, 120), POINT, imfit_base)
 
     imports = min(process("-c", "import astropy.nddata, jax")[0] for _ in range(3))
     fresh = {"ASTROBNN_CACHE": str(folder / "cache")}
@@ -254,9 +257,8 @@ def table():
         progress=lambda *_: marks.append(time.perf_counter()),
     )
     add("Training `lsbg`, for each image shown", (marks[2] - marks[0]) / (16 * 128))
-    pool.shutdown()
-    report("speed", ROWS)
+    report("speed_others", ROWS)
 
 
 if __name__ == "__main__":
-    main(table)
+    main(galaxies, others)
