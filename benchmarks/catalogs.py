@@ -91,6 +91,26 @@ def scaling():
     )
 
 
+def overhead():
+    """Warm: what reading stamps costs, and what choosing their sizes does."""
+    table = astrobnn.read_results(CACHE / "out_10000.fits")["x", "y", "stamp_size"][:400]
+    tile = astrobnn.read(TILE)
+    stamps = [astrobnn.cutout(tile, (row["x"], row["y"]), row["stamp_size"]) for row in table]
+    runs = {
+        "`fit_many`": lambda: astrobnn.fit_many(stamps),
+        "`fit_catalog`, sizes from a column": lambda: astrobnn.fit_catalog(
+            TILE, table, size="stamp_size"
+        ),
+        "`fit_catalog`, sizes from the galaxies": lambda: astrobnn.fit_catalog(TILE, table),
+    }
+    astrobnn.fit_many(stamps[:150])
+    rows = [
+        {"The same 400 stamps": k, "A second": f"{1 / seconds(run, 400):.1f}"}
+        for k, run in runs.items()
+    ]
+    report("catalog_overhead", rows)
+
+
 def robustness():
     from distributed import Client, LocalCluster
 
@@ -147,4 +167,4 @@ def robustness():
 
 
 if __name__ == "__main__":
-    main(scaling, robustness)
+    main(scaling, overhead, robustness)
