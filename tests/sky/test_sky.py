@@ -4,6 +4,8 @@ from mocks import PLAIN, TRUTH, assert_agree, assert_recovers, galaxy, light, st
 from scipy import ndimage
 
 import astrobnn
+from astrobnn.inputs import Keywords, observe
+from astrobnn.sky.neighbors import Smoother, first_mask
 from astrobnn.sky.noise import pixel_scatter
 
 
@@ -30,6 +32,12 @@ def test_a_lone_target_is_kept_whole(changes):
     posterior = astrobnn.fit(galaxy(**changes))
     assert posterior.diagnostics["masked_light"] < 0.03
     assert_recovers(posterior, TRUTH | changes)
+
+
+@pytest.mark.parametrize(("centre", "masked"), [((32.3, 30.8), True), ((38.5, 34), False)])
+def test_a_compact_peak_is_an_interloper_only_if_the_fit_is_centred_elsewhere(centre, masked):
+    band = observe(galaxy(extra=star(38, 34, 900), flux=1200), Keywords())
+    assert first_mask(Smoother(band), lambda mask: centre)[34, 38] == masked
 
 
 def test_the_users_mask_is_always_honoured():
