@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
@@ -44,7 +45,9 @@ class Crew(ThreadPoolExecutor):
             self._free.put(None)
         if processes:
             # Unlike multiprocessing, loky does not run the user's script again in each process.
-            pool = loky.get_reusable_executor(processes, timeout=PATIENCE, env=ENVIRONMENT)
+            # It reuses processes only for the same settings, so relative paths keep their meaning.
+            environment = ENVIRONMENT | {"PWD": str(Path.cwd())}
+            pool = loky.get_reusable_executor(processes, timeout=PATIENCE, env=environment)
             for _ in range(2 * processes):
                 pool.submit(_start, job).add_done_callback(partial(self._admit, pool))
 

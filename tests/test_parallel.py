@@ -1,3 +1,4 @@
+import os
 import threading
 
 import loky
@@ -7,6 +8,7 @@ from mocks import galaxy, kernel
 
 import astrobnn
 from astrobnn import parallel
+from astrobnn.job import Job
 
 
 def test_processes_give_the_answers_that_threads_give(monkeypatch, tmp_path):
@@ -38,3 +40,11 @@ def test_a_job_that_cannot_be_pickled_is_fitted_in_this_one(monkeypatch):
     psf = astrobnn.PSF(kernel())
     vars(psf)["lock"] = threading.Lock()
     assert not any(p.flags for p in astrobnn.fit_many([galaxy()] * 30, psf=psf))
+
+
+def test_processes_follow_a_change_of_folder(monkeypatch, tmp_path):
+    job = Job.configure("lsbg", "emcee")
+    for folder in (tmp_path.parent, tmp_path):
+        monkeypatch.chdir(folder)
+        with parallel.Crew(job, 0, 1) as crew:
+            assert folder.samefile(crew.submit(os.getcwd).result())
