@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from astrobnn.errors import InputError
-from astrobnn.job import Job
-from astrobnn.parallel import in_order
-from astrobnn.posterior import Posterior
+from astrobnn.results.posterior import Posterior
+from astrobnn.running.job import Job
+from astrobnn.running.workers import in_order
 
 
 def fit(

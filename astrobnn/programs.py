@@ -19,7 +19,7 @@ import numpy as np
 import platformdirs
 from jax.experimental import serialize_executable
 
-from astrobnn.io.atomic import replacing
+from astrobnn.atomic import replacing
 
 #: Held while a program is made, so that threads do not make the same one twice.
 LOCK = threading.RLock()

@@ -22,10 +22,10 @@ from astropy.nddata import CCDData, StdDevUncertainty
 from scipy import stats
 
 from astrobnn.api import fit, fit_many
-from astrobnn.calibration import calibrate
 from astrobnn.errors import InputError
-from astrobnn.job import Job
-from astrobnn.posterior import Posterior
+from astrobnn.results.posterior import Posterior
+from astrobnn.running.job import Job
+from astrobnn.survey.calibration import calibrate
 
 #: The chance that a backend with exact posteriors fails `check_calibration`.
 FALSE_ALARM = 1e-3

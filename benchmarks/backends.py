@@ -22,9 +22,9 @@ from reference import (
 )
 
 import astrobnn
-from astrobnn.networks.model import load_model
-from astrobnn.plots import corner
 from astrobnn.plugins.lsbg import Lsbg
+from astrobnn.results.figures import corner
+from astrobnn.running.models import load_model
 
 NAMES = "x_0", "y_0", "r_eff_pix", "n", "ellip", "theta", "flux", "sky"
 TRAINING = {

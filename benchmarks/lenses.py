@@ -18,9 +18,9 @@ from reference import (
 )
 
 import astrobnn
-from astrobnn.networks.model import find_model, load_model
 from astrobnn.plugins import lens
 from astrobnn.plugins.lens.field import RANGES
+from astrobnn.running.models import find_model, load_model
 
 TRAINING = {"sources": DATA / "sources" / "train.fits", "psfs": DATA / "slacs"}
 

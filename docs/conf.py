@@ -7,7 +7,7 @@ from pathlib import Path
 from docutils import nodes
 
 import astrobnn
-from astrobnn import registry
+from astrobnn.running import registry
 
 project, release = "astrobnn", astrobnn.__version__
 copyright = "2027, the astrobnn developers"

@@ -4,7 +4,7 @@ import numpy as np
 from astropy.modeling.models import Sersic2D
 
 import astrobnn
-from astrobnn.plots import corner
+from astrobnn.results.figures import corner
 
 galaxy = Sersic2D(2, 8, 0.8, 24.2, 23.4, 0.4, 1.0)(*np.meshgrid(np.arange(48), np.arange(48)))
 image = np.random.default_rng(0).normal(galaxy)

@@ -8,15 +8,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from astrobnn import flags
+from astrobnn.contract.estimator import Estimate, Estimator
+from astrobnn.contract.priors import Priors
+from astrobnn.contract.task import Renders, Simulates
 from astrobnn.errors import InputError
-from astrobnn.estimator import Estimate, Estimator
+from astrobnn.images.observation import Observation
 from astrobnn.inference.importance import WORST_K, importance_sample, resample
 from astrobnn.inference.mcmc import WALKERS, sample_optimum
 from astrobnn.inference.optimum import Optimum, optimize
-from astrobnn.networks.model import Model, find_model, load_model
-from astrobnn.observation import Observation
-from astrobnn.priors import Priors
-from astrobnn.task import Renders, Simulates
+from astrobnn.networks.model import Model
+from astrobnn.running.models import find_model, load_model
 
 #: Effective draws for each draw returned, and the fewest that are ever accepted.
 EFFECTIVE_SHARE, FEWEST = 0.4, 100

@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from astrobnn.contract.estimator import Estimate, Estimator
+from astrobnn.contract.priors import Priors
+from astrobnn.contract.task import Renders
 from astrobnn.errors import InputError
-from astrobnn.estimator import Estimate, Estimator
+from astrobnn.images.observation import Observation
 from astrobnn.inference.mcmc import sample_optimum
 from astrobnn.inference.optimum import optimize
-from astrobnn.observation import Observation
-from astrobnn.priors import Priors
-from astrobnn.task import Renders
 
 
 @dataclass(frozen=True)

@@ -16,14 +16,14 @@ import numpy as np
 from scipy import ndimage
 
 from astrobnn import flags
+from astrobnn.contract.estimator import Estimate, Estimator
+from astrobnn.contract.priors import Maybe, Priors, Through, Uniform, Values
+from astrobnn.contract.task import HasImfitModel
 from astrobnn.errors import InputError
-from astrobnn.estimator import Estimate, Estimator
-from astrobnn.inference.canvas import split
+from astrobnn.images.observation import Observation
 from astrobnn.inference.likelihood import solve
 from astrobnn.inference.optimum import optimize
-from astrobnn.observation import Observation
-from astrobnn.priors import Maybe, Priors, Through, Uniform, Values
-from astrobnn.task import HasImfitModel
+from astrobnn.scene.canvas import split
 
 #: Imfit has one random generator, and one standard output, for the whole process.
 _LOCK = threading.Lock()

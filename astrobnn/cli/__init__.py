@@ -53,7 +53,7 @@ def list_plugins(with_flags: bool) -> None:
     Example:
       astrobnn list
     """
-    from astrobnn import registry
+    from astrobnn.running import registry
 
     for kind in ("task", "backend"):
         click.echo(f"{kind.title()}s:")

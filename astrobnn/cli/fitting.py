@@ -41,12 +41,12 @@ def fit(
       astrobnn fit g.fits r.fits --bands g,r --psf 1.1
       astrobnn fit lenses/*.fits --task lens -o lenses.fits
     """
+    from astrobnn.atomic import writable
     from astrobnn.errors import InputError
-    from astrobnn.io.atomic import writable
-    from astrobnn.io.results import result_format, write_results
-    from astrobnn.job import Job
-    from astrobnn.parallel import in_order
-    from astrobnn.summary import summary_row, tabulate
+    from astrobnn.results.summary import summary_row, tabulate
+    from astrobnn.results.table_file import result_format, write_results
+    from astrobnn.running.job import Job
+    from astrobnn.running.workers import in_order
 
     keywords = options.keywords(given)
     images = options.images(files, keywords.get("bands"))
@@ -121,8 +121,8 @@ def catalog(
     Example:
       astrobnn catalog tile.fits sources.csv --psf psf.fits -o results.fits
     """
-    from astrobnn.catalog.run import fit_catalog
     from astrobnn.errors import InputError
+    from astrobnn.survey.catalog.run import fit_catalog
 
     keywords = options.keywords(given)
     tiles = options.images(image, keywords.get("bands"))
@@ -162,7 +162,8 @@ def demo(output: str, seed: int, overwrite: bool) -> None:
     import matplotlib
     import numpy as np
 
-    from astrobnn import api, registry
+    from astrobnn import api
+    from astrobnn.running import registry
 
     matplotlib.use("agg")
     # The demo can be run again and again, and replaces nothing.

@@ -32,7 +32,7 @@ def simulate(
     Example:
       astrobnn simulate --task lens --count 20 --set sources=my_galaxies -o mocks
     """
-    from astrobnn.io.mocks import write_mocks
+    from astrobnn.survey.mocks import write_mocks
 
     with progress_bar("Simulating", "images") as advance:
         write_mocks(task, settings, output, count, seed, overwrite, advance)
@@ -56,10 +56,10 @@ def train(output: str, **given: Any) -> None:
     Example:
       astrobnn train --set 'ranges={"n": [0.5, 2], "snr": [20, 200]}' -o dwarfs.zip
     """
-    from astrobnn.networks import model
+    from astrobnn.running import models
 
     with progress_bar("Training", "steps") as advance:
-        model.train(output=output, progress=advance, **options.keywords(given))
+        models.train(output=output, progress=advance, **options.keywords(given))
     click.echo(f"Saved {output}")
 
 
@@ -85,9 +85,9 @@ def calibrate(
     Example:
       astrobnn calibrate tile.fits --psf psf.fits --figure coverage.png
     """
-    from astrobnn import calibration
-    from astrobnn.io.atomic import writable
-    from astrobnn.io.results import result_format, write_results
+    from astrobnn.atomic import writable
+    from astrobnn.results.table_file import result_format, write_results
+    from astrobnn.survey import calibration
 
     if output:
         result_format(writable(output, overwrite))

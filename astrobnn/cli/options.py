@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from astrobnn.io.conventions import PLANE_KEYWORDS
+from astrobnn.images.conventions import PLANE_KEYWORDS
 
 
 def value(text: str) -> Any:
@@ -106,7 +106,7 @@ def take_planes(keywords: dict[str, Any]) -> dict[str, Any]:
 def images(files: tuple[str, ...], bands: list[str] | None) -> list[Any]:
     """The files, as one image if they are the files of its bands."""
     if bands and len(files) == len(bands) > 1:
-        from astrobnn.io.planes import count_images
+        from astrobnn.images.planes import count_images
 
         if count_images(files[0]) == 1:
             return [dict(zip(bands, files, strict=True))]

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from astrobnn.priors import Priors, Values
+from astrobnn.contract.priors import Priors, Values
 
 
 def truncated_normal(

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from astrobnn.contract.priors import Values
 from astrobnn.inference.likelihood import Problem
 from astrobnn.inference.optimum import Optimum
 from astrobnn.inference.proposals import Student, adapted, effective, first_mixture
-from astrobnn.priors import Values
 
 #: Above this Pareto shape, the weights cannot be trusted.
 WORST_K = 0.7

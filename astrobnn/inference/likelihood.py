@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from astrobnn.contract.chart import Chart
+from astrobnn.contract.priors import Priors, Uniform, Values, log_prior
+from astrobnn.images.observation import Observation
 from astrobnn.inference.amplitudes import solve_amplitudes
-from astrobnn.inference.canvas import Canvas, split
-from astrobnn.inference.chart import Chart
-from astrobnn.observation import Observation
-from astrobnn.priors import Priors, Uniform, Values, log_prior
-from astrobnn.sky.covariance import Noise
-from astrobnn.sky.noise import fit_plane
+from astrobnn.scene.canvas import Canvas, split
+from astrobnn.scene.covariance import Noise
+from astrobnn.scene.noise import fit_plane
 
 #: (nodes, bins, PSF terms) of the coarse canvas, from the quickest to the finest.
 LEVELS = (40, 32, 3), (72, 56, 4), (128, 80, 8)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from astrobnn import flags
+from astrobnn.contract.estimator import Estimate
 from astrobnn.errors import InputError
-from astrobnn.estimator import Estimate
 from astrobnn.inference.optimum import Optimum
 
 WALKERS = 64

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.priors import Priors, Values
 from astrobnn.errors import InputError
-from astrobnn.estimator import Estimate
-from astrobnn.inference.canvas import split
+from astrobnn.images.observation import Observation
 from astrobnn.inference.likelihood import LEVELS, Problem
-from astrobnn.observation import Observation
-from astrobnn.priors import Priors, Values
-from astrobnn.sky.covariance import Noise, share_structure
-from astrobnn.sky.noise import fit_plane, measure_noise
+from astrobnn.scene.canvas import split
+from astrobnn.scene.covariance import Noise, share_structure
+from astrobnn.scene.noise import fit_plane, measure_noise
 
 #: The finite-difference step. Single precision leaves its differences about three digits.
 STEP = 2e-3

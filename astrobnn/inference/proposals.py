@@ -8,8 +8,8 @@ from functools import cache
 import numpy as np
 from scipy import special
 
+from astrobnn.contract.priors import Maybe
 from astrobnn.inference.optimum import Optimum
-from astrobnn.priors import Maybe
 
 #: Degrees of freedom of a proposal. Its tails must be heavier than the posterior's.
 FREEDOM = 8

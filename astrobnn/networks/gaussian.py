@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from astrobnn import flags
+from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.priors import Priors, Values, log_prior
 from astrobnn.errors import InputError
-from astrobnn.estimator import Estimate
 from astrobnn.inference.importance import resample
-from astrobnn.priors import Priors, Values, log_prior
 
 #: Fewer effective draws than this, after reweighting to the user's priors, earn a flag.
 FEWEST = 100

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from astrobnn.errors import InputError
 
 if TYPE_CHECKING:
-    from astrobnn.estimator import Estimate
-    from astrobnn.observation import Observation
-    from astrobnn.priors import Priors, Values
+    from astrobnn.contract.estimator import Estimate
+    from astrobnn.contract.priors import Priors, Values
+    from astrobnn.images.observation import Observation
 
 Arrays = dict[str, Any]
 
@@ -97,3 +98,11 @@ class Recipe(ABC):
     def divergence_weight(self, step: int) -> float:
         """The weight of the KL term: one over the number of distinct examples, as in the ELBO."""
         return self.reuse / (self.steps * self.batch)
+
+
+@runtime_checkable
+class HasRecipes(Protocol):
+    """A task with networks of its own. Any other gets a small one for its stamps."""
+
+    def recipes(self) -> Mapping[str, type[Recipe]]:
+        """The ways to train a network for this task, by name. One is ``"default"``."""

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.priors import Priors, Values
 from astrobnn.errors import InputError
-from astrobnn.estimator import Estimate
+from astrobnn.images.observation import Observation
 from astrobnn.networks.gaussian import gaussian_loss, head_size, mixture_estimate, unpack
 from astrobnn.networks.recipe import Arrays, Recipe
-from astrobnn.observation import Observation
-from astrobnn.priors import Priors, Values
 
 PASSES = 16
 

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from astrobnn.atomic import replacing
 from astrobnn.errors import InputError
-from astrobnn.io.atomic import replacing
 from astrobnn.networks.recipe import Arrays, Recipe
 
 #: Steps between new simulations. Each round has its own seed, so a resumed run repeats nothing.

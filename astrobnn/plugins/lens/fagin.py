@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from astrobnn.estimator import Estimate
+from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.priors import Priors
+from astrobnn.images.observation import Observation
 from astrobnn.networks.recipe import Arrays, Recipe
-from astrobnn.observation import Observation
 from astrobnn.plugins.lens.field import RANGES, SIZE
 from astrobnn.plugins.lens.grid import draw_from_grid
 from astrobnn.plugins.lens.simulator import simulate
-from astrobnn.priors import Priors
 
 BINS, PASSES = 100, 200
 #: The weight of the Jensen-Shannon term against the entropy (eq. 7).

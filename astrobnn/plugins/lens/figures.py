@@ -8,14 +8,14 @@ import numpy as np
 
 from astrobnn.plugins.lens.field import RANGES, SCALE, SIDE, power
 from astrobnn.plugins.lens.grid import cell_centres
-from astrobnn.posterior import Posterior
+from astrobnn.results.posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 def _axes(ax: Any) -> Any:
-    from astrobnn.plots import panels
+    from astrobnn.results.figures import panels
 
     return panels(1, 1, ax)[0, 0]
 

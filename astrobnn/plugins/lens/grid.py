@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from astrobnn.contract.priors import Priors, Values
 from astrobnn.errors import InputError
 from astrobnn.inference.importance import resample
 from astrobnn.plugins.lens.field import RANGES
-from astrobnn.priors import Priors, Values
 
 #: Cells a side of a posterior's grid.
 CELLS = 100

@@ -10,14 +10,14 @@ import numpy as np
 from astropy import units as u
 
 from astrobnn import flags
+from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.priors import Priors, Uniform, Values
 from astrobnn.errors import AstrobnnWarning, InputError
-from astrobnn.estimator import Estimate
 from astrobnn.inference.mcmc import WALKERS, run_chain
 from astrobnn.plugins.lens.field import RANGES
 from astrobnn.plugins.lens.grid import cell_centres, draw_from_grid
 from astrobnn.plugins.lens.task import CONVENTIONS, SPECTRUM, spectrum_columns
-from astrobnn.posterior import Posterior
-from astrobnn.priors import Priors, Uniform, Values
+from astrobnn.results.posterior import Posterior
 from astrobnn.version import __version__
 
 DOUBTFUL_LENSES = flags.declare(

@@ -10,16 +10,16 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy import special
 
+from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.priors import Priors
 from astrobnn.errors import InputError
-from astrobnn.estimator import Estimate
 from astrobnn.flags import declare
+from astrobnn.images.observation import Observation
 from astrobnn.networks.recipe import Arrays, Recipe
-from astrobnn.observation import Observation
 from astrobnn.plugins.lens.features import ANGLES, features
 from astrobnn.plugins.lens.field import RANGES, SIZE
 from astrobnn.plugins.lens.grid import CELLS, cell_centres, draw_from_grid, moments
 from astrobnn.plugins.lens.simulator import simulate
-from astrobnn.priors import Priors
 
 NO_ARCS = declare(
     "lens.no_arcs",

@@ -13,7 +13,7 @@ from scipy import fft, ndimage
 from astrobnn.plugins.lens import sources
 from astrobnn.plugins.lens.deflection import multipole, power_law, shear
 from astrobnn.plugins.lens.field import RANGES, SCALE, SIDE, SIZE, random_field
-from astrobnn.sersic import sersic
+from astrobnn.scene.sersic import sersic
 
 #: Lenses that share a source, each at its own size, angle and place. Sources are slow to draw.
 SOURCE_USES = 4

@@ -9,8 +9,8 @@ from astropy.stats import mad_std
 from scipy import ndimage, special
 
 from astrobnn.errors import InputError
-from astrobnn.psf import PSF
-from astrobnn.sersic import sersic_b
+from astrobnn.images.psf import PSF
+from astrobnn.scene.sersic import sersic_b
 
 #: A source is drawn on SIDE² cells, with RADIUS cells to its characteristic radius.
 SIDE, RADIUS = 128, 12.0

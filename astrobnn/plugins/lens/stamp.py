@@ -9,11 +9,11 @@ from scipy import ndimage
 
 from astrobnn.errors import InputError
 from astrobnn.flags import declare
-from astrobnn.io.stamps import shifted, window
-from astrobnn.observation import Observation
+from astrobnn.images.observation import Observation
+from astrobnn.images.psf import PSF, as_psf
+from astrobnn.images.stamps import shifted, window
 from astrobnn.plugins.lens.field import SIZE
 from astrobnn.plugins.lens.finder import find_lens
-from astrobnn.psf import PSF, as_psf
 
 NO_PSF = declare("lens.no_psf", "No PSF was given, so one like HST's was assumed. Pass psf=.")
 

@@ -9,18 +9,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.priors import Priors, Uniform, Values
+from astrobnn.contract.task import Parameter, Task
 from astrobnn.errors import InputError
-from astrobnn.estimator import Estimate
+from astrobnn.images.observation import Observation
+from astrobnn.images.psf import PSF, arcsec
 from astrobnn.networks.recipe import Recipe
-from astrobnn.observation import Observation
 from astrobnn.plugins.lens import field
 from astrobnn.plugins.lens.fagin import FaginRecipe
 from astrobnn.plugins.lens.recipe import PolarRecipe
 from astrobnn.plugins.lens.simulator import simulate
 from astrobnn.plugins.lens.stamp import lens_stamp
-from astrobnn.priors import Priors, Uniform, Values
-from astrobnn.psf import PSF, arcsec
-from astrobnn.task import Parameter, Task
 
 CONVENTIONS = {
     "log_variance": "log10 of the potential's variance in arcsec^4, "

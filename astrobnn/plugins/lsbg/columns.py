@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from astrobnn.io.coordinates import sky_coordinates
-from astrobnn.observation import Observation
-from astrobnn.priors import Values
-from astrobnn.sersic import effective_area, sersic_b
-from astrobnn.task import Parameter
+from astrobnn.contract.priors import Values
+from astrobnn.contract.task import Parameter
+from astrobnn.images.coordinates import sky_coordinates
+from astrobnn.images.observation import Observation
+from astrobnn.scene.sersic import effective_area, sersic_b
 
 _BRIGHTNESS, _POSITIVE = "mag / arcsec2", (0, np.inf)
 PARAMETERS = (
@@ -45,7 +45,7 @@ def columns(observation: Observation) -> tuple[Parameter, ...]:
     """The parameters, with those of each band and the colours if there are several."""
     if not observation.band:
         return PARAMETERS
-    names = observation.diagnostics["bands"]
+    names = observation.band_order
     return (
         *(p for p in PARAMETERS if p.name not in BY_BAND),
         *(
@@ -77,7 +77,7 @@ def derive(draws: Values, observation: Observation) -> Values:
             own["mu_0"] = own["mu_eff"] - 2.5 / np.log(10) * sersic_b(draws["n"], np)
             own["mu_mean"] = own["mag"] + 2.5 * np.log10(2 * np.pi * found["r_circ"] ** 2)
         found |= {name + band.suffix: value for name, value in own.items()}
-    for a, b in itertools.combinations(observation.diagnostics.get("bands", ()), 2):
+    for a, b in itertools.combinations(observation.band_order, 2):
         if f"mag_{a}" in found and f"mag_{b}" in found:
             found[f"{a}-{b}"] = found[f"mag_{a}"] - found[f"mag_{b}"]
     if observation.wcs is not None:

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from astrobnn.observation import Observation
+from astrobnn.contract.priors import Values
+from astrobnn.images.observation import Observation
+from astrobnn.plugins.lsbg.locate import Blob
 from astrobnn.plugins.lsbg.profile import from_shear, to_shear
-from astrobnn.priors import Values
-from astrobnn.sky.locate import Blob
 
 CELLS, CHANNELS, CONDITIONS, OUTPUTS = 32, 3, 12, 8
 #: The cells' edges in widths of the target. They are finest on its centre and reach to ten.

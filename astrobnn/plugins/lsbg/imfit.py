@@ -1,8 +1,8 @@
 """The lsbg model in Imfit's terms. Imfit counts pixels from 1, and angles from +y."""
 
-from astrobnn.priors import Priors, Values
-from astrobnn.sersic import effective_area
-from astrobnn.task import ImfitFunction
+from astrobnn.contract.priors import Priors, Values
+from astrobnn.contract.task import ImfitFunction
+from astrobnn.scene.sersic import effective_area
 
 _OFFSETS = {"x_0": 1, "y_0": 1, "theta": -90}
 

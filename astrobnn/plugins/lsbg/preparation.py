@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from astrobnn.contract.priors import Priors, Uniform, Values
 from astrobnn.errors import InputError
-from astrobnn.inference.canvas import model_images
+from astrobnn.images.observation import Observation
+from astrobnn.images.scatter import pixel_scatter
 from astrobnn.inference.optimum import Optimum, descend, optimize, rough_optimum
-from astrobnn.observation import Observation
+from astrobnn.plugins.lsbg.locate import locate
+from astrobnn.plugins.lsbg.neighbors import Smoother, first_mask, residual_mask
 from astrobnn.plugins.lsbg.priors import HIDDEN_NUCLEUS
-from astrobnn.priors import Priors, Uniform, Values
-from astrobnn.sky.locate import locate
-from astrobnn.sky.neighbors import Smoother, first_mask, residual_mask
-from astrobnn.sky.noise import fit_plane, pixel_scatter
+from astrobnn.scene.canvas import model_images
+from astrobnn.scene.noise import fit_plane
 
 #: Rounds of fitting and masking, at most.
 ROUNDS = 3

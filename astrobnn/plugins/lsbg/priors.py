@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from astrobnn.contract.priors import LogUniform, Maybe, Prior, Priors, Through, Uniform, Values
 from astrobnn.errors import InputError
-from astrobnn.observation import Observation
-from astrobnn.priors import LogUniform, Maybe, Prior, Priors, Through, Uniform, Values
-from astrobnn.sersic import effective_area
+from astrobnn.images.observation import Observation
+from astrobnn.scene.sersic import effective_area
 
 N_RANGE, MAX_ELLIP, MIN_RADIUS = (0.2, 8.0), 0.9, 0.5
 #: The greatest r_eff, in sides of the stamp.

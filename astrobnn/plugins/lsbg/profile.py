@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from astrobnn.inference.canvas import Grid
-from astrobnn.inference.chart import Chart
-from astrobnn.priors import Priors, Uniform, Values
-from astrobnn.sersic import sersic
-from astrobnn.task import Focus
+from astrobnn.contract.chart import Chart
+from astrobnn.contract.priors import Priors, Uniform, Values
+from astrobnn.contract.task import Focus
+from astrobnn.scene.canvas import Grid
+from astrobnn.scene.sersic import sersic
 
 
 @dataclass(frozen=True)

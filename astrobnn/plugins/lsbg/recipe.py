@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from astrobnn import flags
-from astrobnn.estimator import Estimate
+from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.priors import Priors, Values
+from astrobnn.images.observation import Observation
 from astrobnn.networks.gaussian import gaussian_loss, head_size, mixture_estimate, unpack
 from astrobnn.networks.recipe import Arrays, Recipe
-from astrobnn.observation import Observation
 from astrobnn.plugins.lsbg import frame
-from astrobnn.priors import Priors, Values
-from astrobnn.sky.locate import locate
+from astrobnn.plugins.lsbg.locate import locate
 
 _SYMMETRIES = np.array([frame.symmetry(index) for index in range(8)])
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from astrobnn.estimator import Estimate
+from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.priors import Values
 from astrobnn.flags import declare
-from astrobnn.observation import Observation
-from astrobnn.priors import Values
+from astrobnn.images.observation import Observation
 
 NO_GALAXY = declare(
     "lsbg.no_galaxy",

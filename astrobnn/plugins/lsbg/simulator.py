@@ -10,13 +10,13 @@ import numpy as np
 from astropy import units as u
 from scipy import ndimage
 
+from astrobnn.contract.priors import Values
 from astrobnn.errors import InputError
-from astrobnn.inference.canvas import model_images
-from astrobnn.observation import Observation
+from astrobnn.images.observation import Observation
+from astrobnn.images.psf import PSF
 from astrobnn.plugins.lsbg.profile import Profile
-from astrobnn.priors import Values
-from astrobnn.psf import PSF
-from astrobnn.sersic import effective_area
+from astrobnn.scene.canvas import model_images
+from astrobnn.scene.sersic import effective_area
 
 #: What is simulated unless ``ranges=`` says otherwise. Sizes are in pixels. All but ellip and
 #: offset are uniform in their logarithm. r_eff is also kept below 0.7 of the stamp's side.

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.priors import Priors, Values
 from astrobnn.errors import InputError
-from astrobnn.estimator import Estimate
+from astrobnn.images.observation import Observation
 from astrobnn.networks.gaussian import gaussian_loss, head_size, mixture_estimate, unpack
 from astrobnn.networks.recipe import Arrays, Recipe
-from astrobnn.observation import Observation
 from astrobnn.plugins.lsbg import simulator
 from astrobnn.plugins.lsbg.columns import derive
-from astrobnn.priors import Priors, Values
-from astrobnn.sersic import effective_area
+from astrobnn.scene.sersic import effective_area
 
 PASSES = 400
 #: The five outputs: the paper's ranges, and its position angle, which runs from +y.

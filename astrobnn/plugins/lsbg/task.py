@@ -9,20 +9,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from astrobnn.contract.chart import Chart
+from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.priors import Priors, Uniform, Values
+from astrobnn.contract.task import Parameter, Task
 from astrobnn.errors import InputError
-from astrobnn.estimator import Estimate
-from astrobnn.inference.canvas import EXACT_NODES
-from astrobnn.inference.chart import Chart
+from astrobnn.images.observation import Observation
 from astrobnn.networks.recipe import Recipe
-from astrobnn.observation import Observation
 from astrobnn.plugins.lsbg import columns, imfit, preparation, review, simulator
+from astrobnn.plugins.lsbg.locate import locate
 from astrobnn.plugins.lsbg.priors import default_priors, own_priors
 from astrobnn.plugins.lsbg.profile import Profile, ShearChart
 from astrobnn.plugins.lsbg.recipe import FrameRecipe
 from astrobnn.plugins.lsbg.tanoglidis import TanoglidisRecipe
-from astrobnn.priors import Priors, Uniform, Values
-from astrobnn.sky.locate import locate
-from astrobnn.task import Parameter, Task
+from astrobnn.scene.canvas import EXACT_NODES
 
 
 @dataclass(frozen=True)

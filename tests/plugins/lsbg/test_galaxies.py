@@ -133,8 +133,8 @@ def test_flips_transposes_scalings_and_padding_change_only_what_they_should(seed
 
 
 def test_the_networks_views_are_the_images_symmetries():
+    from astrobnn.plugins.lsbg.locate import locate
     from astrobnn.plugins.lsbg.simulator import blank
-    from astrobnn.sky.locate import locate
 
     def view(data, values):
         observation = blank((64, 64))

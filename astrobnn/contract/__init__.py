@@ -1,0 +1,1 @@
+"""What a plugin implements: tasks, estimators, scenes, parameters and priors."""

@@ -1,0 +1,1 @@
+"""Images: `Observation`, PSFs, readers and the conventions of surveys."""

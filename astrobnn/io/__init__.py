@@ -1,1 +1,0 @@
-"""Files: survey images and catalogues in, posteriors and tables out."""

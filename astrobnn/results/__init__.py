@@ -1,0 +1,1 @@
+"""What a fit leaves: the `Posterior`, and its tables, files and figures."""

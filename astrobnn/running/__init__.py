@@ -1,0 +1,1 @@
+"""Running fits: the job, its workers, trained models and the registry of plugins."""

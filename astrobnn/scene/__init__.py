@@ -1,0 +1,1 @@
+"""From a scene to pixels: components, rendering and noise models."""

@@ -1,1 +1,0 @@
-"""What else is in the image: neighbours, and the noise of the sky."""

@@ -1,0 +1,1 @@
+"""Many objects at once: catalogues, mocks and calibration."""
