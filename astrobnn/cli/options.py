@@ -56,8 +56,18 @@ task = _stacked(
 fitting = _stacked(
     task,
     click.option("--backend", default="bnn", show_default=True, help="How to infer."),
-    click.option("--psf", metavar="FILE|FWHM", help="A FITS file, or a FWHM in arcsec."),
-    click.option("--psf-oversampling", type=int, help="PSF pixels for each image pixel."),
+    click.option("--psf", metavar="FILE|FWHM", help="A FITS or PSFEx file, or a FWHM in arcsec."),
+    click.option(
+        "--psf-oversampling",
+        type=float,
+        help="PSF samples for each image pixel.  [default: from the PSF's file, or 1]",
+    ),
+    click.option(
+        "--psf-effective",
+        is_flag=True,
+        default=None,
+        help="The oversampled PSF already includes the image's pixel, as an ePSF does.",
+    ),
     click.option("--pixel-scale", type=float, help="Arcseconds per pixel."),
     click.option("--zeropoint", type=float, help="The magnitude of a flux of one."),
     click.option("--gain", type=float, help="Photons per unit, for counts with no error plane."),
@@ -82,7 +92,9 @@ reading = _stacked(
     ),
     click.option("--error", metavar="FILE|HDU", help="The standard deviation."),
     click.option("--weight", metavar="FILE|HDU", help="The inverse variance."),
-    click.option("--mask", metavar="FILE|HDU", help="Pixels to leave out."),
+    click.option(
+        "--mask", metavar="FILE|HDU", help="Pixels to leave out, or false to ignore the file's."
+    ),
 )
 
 

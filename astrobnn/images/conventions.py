@@ -1,14 +1,10 @@
-"""How archives name and scale things. This is the only place that knows of any survey."""
-
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+"""The names that archives give to planes, cards, units and mask bits."""
 
 #: What a plane holds, by the words in its name. Earlier kinds win: ``SCI_RMS`` is an error.
 PLANES = {
     "other": "VAR_POISSON VAR_RNOISE VAR_FLAT CON CTX CONTEXT AREA SAMP TIME EXP EXPMAP NEXP SEG "
-    "SEGMAP "
-    "BKG BACKGROUND SKY MODEL RESIDUAL WCSDVARR D2IMARR",
+    "SEGMAP BKG BACKGROUND BACKGROUNDS SKY MODEL RESIDUAL WCSDVARR D2IMARR MASK_FRACTIONS "
+    "NOISE_REALIZATIONS PHOTOMETRIC_SCALING WISEM1 WISEM2",
     "psf": "PSF PSFIMAGE",
     "inverse_variance": "INVVAR IVAR IVM INVERSE_VARIANCE",
     "variance": "VAR VARIANCE",
@@ -27,7 +23,7 @@ UNCERTAINTY_TYPES = {
 }
 #: The keywords of `astrobnn.read` that choose an image and its planes.
 PLANE_KEYWORDS = "hdu", "band", "error", "weight", "mask"
-BAND_CARDS = "BAND", "FILTER", "FILTNAM1", "FPA.FILTER"
+BAND_CARDS = "BAND", "FILTER", "FILTNAM1", "FPA.FILTER", "ESO INS FILT1 NAME"
 #: Arcseconds per pixel, for an image with no WCS.
 SCALE_CARDS = "PIXSCALE", "PIXSCAL1", "PIXSCAL", "PIXELSCL", "SECPIX", "SECPIX1", "PIXEL_SCALE"
 #: The magnitude of a flux of one, in the image's own unit.
@@ -46,73 +42,31 @@ ZEROPOINT_CARDS = (
 )
 #: The same for one count a second, so the exposure time comes in.
 RATE_ZEROPOINT_CARDS = "MAGZPT", "FPA.ZP"
+#: Zero points whose names say that they are AB.
+AB_CARDS = "ZPAB", "ZP_AB", "ABMAGZP"
+#: Cards that name the magnitude system.
+SYSTEM_CARDS = "PHOTSYS", "MAGSYS"
+EXPOSURE_CARDS = "EXPTIME", "EXP_TIME"
+#: The airmass, or its values at the start and at the end.
+AIRMASS_CARDS = "AIRMASS", "AMSTART", "AMEND", "ESO TEL AIRM START", "ESO TEL AIRM END"
+#: The level at which pixels saturate. DECam gives one for each amplifier.
+SATURATION_CARDS = "SATURATE", "SATURATA", "SATURATB", "SATLEVEL", "SAT_LEVEL", "CELL.SATURATION"
+#: A PSF's samples for each pixel of the detector.
+OVERSAMPLING_CARDS = "OVERSAMP", "OVERSAMPLING"
+#: The PSFs of an STPSF (WebbPSF) file, best first: finely sampled, with the detector's effects.
+STPSF_PLANES = "OVERDIST", "OVERSAMP"
+#: Where `astrobnn.cutout` records the (x, y) of a stamp's first pixel on the whole image.
+CORNER_CARDS = "CUTOUT_X", "CUTOUT_Y"
 #: Spellings of units that Astropy does not know.
 UNITS = {
     "electrons": "electron", "e-": "electron", "e": "electron", "counts": "count", "cts": "count",
     "adus": "adu", "dn": "adu", "dns": "adu", "nanomaggies": "nanomaggy", "nmgy": "nanomaggy",
     "sec": "s", "s": "s", "second": "s", "jy": "Jy", "njy": "nJy", "ujy": "uJy", "pixel": "pix",
 }  # fmt: skip
-#: Mask planes, named by ``MP_*`` cards (HSC, Rubin), that do not make a pixel bad. In a deep
-#: coadd nearly every pixel was interpolated, clipped or at a chip's edge in some exposure.
-HARMLESS_PLANES = frozenset(
-    [
-        "DETECTED",
-        "DETECTED_NEGATIVE",
-        "NOT_DEBLENDED",
-        "BRIGHT_OBJECT",
-        "CLIPPED",
-        "CROSSTALK",
-        "INEXACT_PSF",
-        "REJECTED",
-        "SENSOR_EDGE",
-        "CELL_EDGE",
-        "INJECTED",
-        "INJECTED_CORE",
-        "FAKE",
-    ]
-)
-
-
-@dataclass(frozen=True)
-class Survey:
-    """What a survey's files do not say for themselves."""
-
-    name: str
-    #: Any of these cards, starting with one of its values, marks the survey.
-    marks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    #: The name of its own mask plane, and the bits there that make a pixel bad. In any other
-    #: mask, such as one that a user drew, every value but zero does.
-    mask: tuple[str, int] = ("", -1)
-    #: The zero point, if no card or unit gives one.
-    zeropoint: float | None = None
-    #: What its "weight" files hold.
-    weight: str = "weight"
-
-
-SURVEYS = (
-    # DO_NOT_USE alone: the other bits describe pixels that the pipeline has mended.
-    Survey("JWST", {"TELESCOP": ("JWST",)}, ("DQ", 1)),
-    # Stable hot (16) and warm (64) pixels are corrected by the dark.
-    Survey("HST", {"TELESCOP": ("HST",)}, ("DQ", ~(16 | 64))),
-    # INVALID alone: other bits mark detected objects.
-    Survey("Euclid", {"TELESCOP": ("EUCLID",)}, ("FLAG", 1)),
-    # Bits 2 to 7 are saturated, or bad in every exposure. The others outline stars and galaxies.
-    Survey(
-        "Legacy Surveys",
-        {"SURVEY": ("DECALS", "LEGACYSURVEY", "BASS", "MZLS")},
-        ("MASKBITS", 0b1111_1100),
-        22.5,
-    ),
-    Survey("Pan-STARRS", {"PSCAMERA": ("GPC",), "FPA.TELESCOPE": ("PS1",)}, weight="variance"),
-)
-
-
-def survey(header: Any) -> Survey:
-    """The survey of a header with upper-case keys."""
-    for known in SURVEYS:
-        if any(
-            str(header.get(card, "")).upper().startswith(starts)
-            for card, starts in known.marks.items()
-        ):
-            return known
-    return Survey("any other")
+#: Named mask bits that do not make a pixel bad: they mark sources, or, as for nearly every pixel
+#: of a deep coadd, that some exposure was clipped or ended there.
+HARMLESS_BITS = frozenset([
+    "DETECTED", "DETECTED_NEGATIVE", "DETECTION_EDGE", "NOT_DEBLENDED", "BRIGHT_OBJECT", "SOURCE",
+    "CLIPPED", "CROSSTALK", "INEXACT_PSF", "REJECTED", "SENSOR_EDGE", "CELL_EDGE",
+    "INJECTED", "INJECTED_CORE", "INJECTED_TEMPLATE", "INJECTED_CORE_TEMPLATE", "FAKE",
+])  # fmt: skip

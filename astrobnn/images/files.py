@@ -6,16 +6,32 @@ import os
 import re
 import warnings
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from astropy.io import fits
 from astropy.nddata import CCDData, InverseVariance, NDData, StdDevUncertainty, VarianceUncertainty
 
 from astrobnn.errors import AstrobnnWarning, InputError
-from astrobnn.images import conventions, headers
-from astrobnn.images.planes import NOISE, Plane, candidates, choose_image, named, open_planes
+from astrobnn.images import headers
+from astrobnn.images.planes import (
+    HDU,
+    NOISE,
+    Plane,
+    candidates,
+    choose_image,
+    named,
+    open_planes,
+    planes_around,
+)
+from astrobnn.images.psf_files import psf_model, psf_of_plane
+from astrobnn.images.psf_models import Star, VaryingPSF
 from astrobnn.images.stamps import Image
+from astrobnn.images.surveys import survey
 
+#: What is read as a FITS file is.
+FITS = str | os.PathLike | fits.HDUList | HDU
 _UNCERTAINTIES = dict(
     zip(
         NOISE,
@@ -25,22 +41,30 @@ _UNCERTAINTIES = dict(
 )
 
 
+def _names_hdu(given: Any, planes: list[Plane]) -> bool:
+    """Whether a keyword's value is the number or the name of an HDU of the image's own file."""
+    names = {name for plane in planes for name in plane.names}
+    return isinstance(given, int | tuple) or (isinstance(given, str) and given.upper() in names)
+
+
 def _companion(
     given: Any, planes: list[Plane], image: Plane, kinds: tuple[str, ...], keyword: str
 ) -> Any:
     """The plane or the array that a keyword of `read` names."""
-    if not isinstance(given, str | os.PathLike | int | tuple):
-        return np.asarray(given.data if isinstance(given, NDData) else given)
-    names = {name for plane in planes for name in plane.names}
-    if isinstance(given, int | tuple) or (isinstance(given, str) and given.upper() in names):
+    if isinstance(given, NDData) and isinstance(given.meta, fits.Header):
+        given = fits.ImageHDU(given.data * 1, given.meta)  # FITS has no booleans
+    if _names_hdu(given, planes):
         found = named(planes, given)
-    else:
+    elif isinstance(given, HDU):
+        found = named(*planes_around(given))
+    elif isinstance(given, FITS):
         found = open_planes(given)
-    name = image.hdus[image.index].name
+    else:
+        return np.asarray(given.data if isinstance(given, NDData) else given)
     for test in (
         lambda plane: plane.kind in kinds,
         lambda plane: plane.belongs_to(image),
-        lambda plane: plane.hdus[plane.index].name == name,
+        lambda plane: plane.hdu.name == image.hdu.name,
     ):
         found = [plane for plane in found if test(plane)] or found
     if len(found) > 1:
@@ -79,8 +103,67 @@ def _noise(planes: list[Plane], image: Plane, error: Any, weight: Any) -> tuple[
     return next(((kind, p) for kind in NOISE for p in _own(planes, image, kind)), None)
 
 
+def _uncertainty(kind: str, source: Any, image: Plane) -> Any:
+    """The class of a noise plane. Only in a survey's own file is a weight no inverse variance."""
+    if kind == "weight" and isinstance(source, Plane):
+        kind = survey((image if isinstance(source.path, Path) else source).header).weight
+    return _UNCERTAINTIES[kind]
+
+
+def _masks(planes: list[Plane], image: Plane, mask: Any) -> list[Any]:
+    """The file's own masks, and the user's."""
+    if mask is False:
+        return []
+    given = [] if mask is None else [_companion(mask, planes, image, ("mask",), "mask")]
+    return _own(planes, image, "mask") + given
+
+
+def _psf(planes: list[Plane], image: Plane, psf: Any) -> tuple[Plane | None, Any]:
+    """The plane of this file that holds the PSF, if any does, and the PSF as `Image` takes it."""
+    if psf is None or _names_hdu(psf, planes):
+        found = (
+            _own(planes, image, "psf")
+            if psf is None
+            else [_companion(psf, planes, image, ("psf",), "psf")]
+        )
+        return (found[0], psf_of_plane(found[0])) if found else (None, None)
+    model = psf_model(psf, image.band, beside=image)
+    if not isinstance(model, Star | VaryingPSF) and np.ndim(model := np.asarray(model)) != 2:
+        raise InputError("read takes a PSF as a path, an HDU or an image. Pass other forms to fit")
+    return None, model
+
+
+def _check_shapes(image: Plane, companions: list[Any]) -> None:
+    for source in companions:
+        if source.shape != image.shape:
+            which = (
+                f"HDU {source.label} of {source.path}" if isinstance(source, Plane) else "an array"
+            )
+            raise InputError(
+                f"{which} has shape {source.shape}, and the image {image.shape}. They must match"
+            )
+
+
+def _warn_of_unknown(planes: list[Plane], image: Plane, used: list[Any]) -> None:
+    unknown = [
+        p.label
+        for p in planes
+        if p.kind is None
+        and p.shape == image.shape
+        and p.layer is None
+        and not any(p is s for s in (image, *used))
+    ]
+    if unknown:
+        warnings.warn(
+            f"{image.path}: HDU {', '.join(unknown)} was not used, as its name does not say what "
+            "it holds. Pass error=, weight= or mask= to use it",
+            AstrobnnWarning,
+            stacklevel=4,
+        )
+
+
 def open_image(
-    path: str | os.PathLike[str],
+    path: Any,
     hdu: Any = None,
     band: str | None = None,
     error: Any = None,
@@ -93,80 +176,32 @@ def open_image(
 
     If `label`, `band` is only the user's name for the image, which a file of one need not share.
     """
-    planes = open_planes(path)
-    image = choose_image(planes, hdu, None if label and len(candidates(planes)) == 1 else band)
-    noise = _noise(planes, image, error, weight)
-    masks = _own(planes, image, "mask") + (
-        [] if mask is None else [_companion(mask, planes, image, ("mask",), "mask")]
-    )
-    if isinstance(psf, str | os.PathLike | int | tuple):
-        psf = _companion(psf, planes, image, ("psf",), "psf")
-    elif psf is None:
-        psf = next(iter(_own(planes, image, "psf")), None)
-    elif np.ndim(psf := np.asarray(psf)) != 2:
-        raise InputError("read takes a PSF as a path, an HDU or an image. Pass other forms to fit")
-    used = [image, psf, *masks, *(noise[1:] if noise else ())]
-    for source in used[2:]:
-        if source.shape != image.shape:
-            which = (
-                f"HDU {source.label} of {source.path}" if isinstance(source, Plane) else "an array"
-            )
-            raise InputError(
-                f"{which} has shape {source.shape}, and the image {image.shape}. They must match"
-            )
-    unknown = [
-        p.label
-        for p in planes
-        if p.kind is None
-        and p.shape == image.shape
-        and p.layer is None
-        and not any(p is s for s in used)
-    ]
-    if unknown and (image.kind or (hdu is None and band is None)):
-        message = (
-            f"{path}: HDU {', '.join(unknown)} was not used, as its name does not say what it holds"
-        )
-        warnings.warn(
-            f"{message}. Pass error=, weight= or mask= to use it", AstrobnnWarning, stacklevel=3
-        )
+    if isinstance(path, HDU):
+        if hdu is not None:
+            raise InputError("hdu= chooses from a file, and the image is one HDU already")
+        planes, hdu = planes_around(path)
+        is_alone = len(named(planes, hdu)) == 1
+    else:
+        planes = open_planes(path)
+        is_alone = len(candidates(planes)) == 1
+    image = choose_image(planes, hdu, None if label and is_alone else band)
+    noise, masks = _noise(planes, image, error, weight), _masks(planes, image, mask)
+    psf_plane, psf = _psf(planes, image, psf)
+    companions = [*masks, *(noise[1:] if noise else ())]
+    _check_shapes(image, companions)
+    if image.kind or (hdu is None and band is None):
+        _warn_of_unknown(planes, image, [psf_plane, *companions])
 
-    header, stated_noise = image.header.copy(), None
-    if noise:
-        kind = conventions.survey(header).weight if noise[0] == "weight" else noise[0]
-        stated_noise = _UNCERTAINTIES[kind], noise[1], None
-    if isinstance(psf, Plane):
-        psf = _psf_pixels(psf, keep_open=psf.hdus is image.hdus)
+    header = image.header.copy()
     for card in [key for key in header if re.fullmatch("BSOFTEN|BOFFSET|BSCALE|BZERO|BLANK", key)]:
         del header[card]  # the pixels are decoded now
     wcs = headers.celestial(None, header, image.hdus)
+    stated_noise = noise and (_uncertainty(*noise, image), noise[1], None)
     return Image(image, header, headers.unit(header), wcs, stated_noise, tuple(masks), psf)
 
 
-def _psf_pixels(plane: Plane, keep_open: bool = False) -> np.ndarray:
-    if len(plane.shape) != 2:
-        raise InputError(f"the PSF in {plane.path} has shape {plane.shape}. Pass one image")
-    pixels = plane.pixels()
-    if not keep_open:
-        plane.hdus.close()
-    return pixels
-
-
-def read_psf(path: str | os.PathLike[str], band: str) -> np.ndarray:
-    """The PSF in a file, for this band if the file has several."""
-    found = open_planes(path)
-    found = [plane for plane in found if plane.kind == "psf"] or found
-    chosen = [plane for plane in found if plane.is_band(band)] if len(found) > 1 else found
-    if len(chosen) != 1:
-        listing = ", ".join(plane.band or plane.label for plane in found)
-        raise InputError(
-            f"{path} has several PSFs ({listing}), and the image's band is {band!r}. "
-            "Pass the array itself"
-        )
-    return _psf_pixels(chosen[0])
-
-
 def read(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | fits.HDUList | fits.PrimaryHDU | fits.ImageHDU,
     *,
     hdu: Any = None,
     band: str | None = None,
@@ -180,7 +215,7 @@ def read(
     Parameters
     ----------
     path
-        The file, which may be compressed.
+        The file, which may be compressed; or its open `~astropy.io.fits.HDUList`, or one HDU.
     hdu, band
         Which image, if the file has several: an HDU's number or name, or a band.
     error, weight
@@ -188,8 +223,9 @@ def read(
         or an array. A plane whose header says that it is a variance is read as one.
     mask
         Likewise, the pixels to leave out. They are added to those that the file marks.
+        ``False`` leaves the file's own mask unread.
     psf
-        Likewise, the PSF.
+        Likewise, the PSF, which may also be a PSFEx model or a grid.
     """
     with closing(open_image(path, hdu, band, error, weight, mask, psf)) as image:
         return image.read()

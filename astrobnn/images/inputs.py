@@ -2,98 +2,32 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from astropy import units as u
-from astropy.io import fits
 from astropy.nddata import InverseVariance, NDData, StdDevUncertainty, VarianceUncertainty
 from scipy import ndimage
 
 from astrobnn import flags
 from astrobnn.errors import InputError
-from astrobnn.images import headers
+from astrobnn.images import headers, masks
 from astrobnn.images.coordinates import pixel_map
-from astrobnn.images.files import open_image, read_psf
+from astrobnn.images.files import FITS, open_image
+from astrobnn.images.keywords import Keywords, Place
 from astrobnn.images.observation import Observation
-from astrobnn.images.psf import PSF, arcsec, as_psf
 from astrobnn.images.scatter import pixel_scatter
+from astrobnn.images.zeropoints import Zeropoint, zeropoint
 
 #: The sides of a stamp, in pixels.
 MIN_SIDE, MAX_SIDE = 12, 2048
 MIN_PIXELS = 50
-#: So many exact zeros in a line are missing data.
-STRIP = 8
-
-
-@dataclass(frozen=True, eq=False)
-class Keywords:
-    """What the user says about the images, which beats their headers. See `astrobnn.fit`."""
-
-    psf: Any = None
-    psf_oversampling: Any = 1
-    pixel_scale: Any = None
-    zeropoint: Any = None
-    gain: Any = None
-    #: Keywords of `astrobnn.read`, for images that are paths.
-    planes: Mapping[str, Any] = field(default_factory=dict)
-    #: The PSFs made from `psf` so far, which all images share.
-    made: dict[Any, PSF | None] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        for name, check in (("pixel_scale", arcsec), ("zeropoint", _number), ("gain", _positive)):
-            value = getattr(self, name)
-            if isinstance(value, Mapping):
-                object.__setattr__(
-                    self, name, {band: check(item, name) for band, item in value.items()}
-                )
-            elif value is not None:
-                object.__setattr__(self, name, check(value, name))
-
-    def of(self, band: str) -> Keywords:
-        """The keywords for one band."""
-        chosen = {}
-        for name in (f.name for f in fields(self) if f.name not in ("made", "planes")):
-            if isinstance(value := getattr(self, name), Mapping):
-                if band not in value:
-                    raise InputError(
-                        f"{name} is given for the bands {list(value)}, "
-                        f"and not for {band or 'this image'!r}"
-                    )
-                chosen[name] = value[band]
-        return replace(self, **chosen) if chosen else self
-
-    def psf_for(self, own: Any, band: str, scale: float | None) -> PSF | None:
-        """The keyword's PSF, or else the image's own."""
-        if self.psf is None:
-            return as_psf(own, self.psf_oversampling, scale)
-        key = band, scale and round(scale, 6)
-        if key not in self.made:
-            given = (
-                read_psf(self.psf, band) if isinstance(self.psf, str | os.PathLike) else self.psf
-            )
-            self.made[key] = as_psf(given, self.psf_oversampling, key[1])
-        return self.made[key]
-
-
-def _number(value: Any, label: str) -> float:
-    try:
-        if np.isfinite(number := float(getattr(value, "value", value))):
-            return number
-    except (TypeError, ValueError):
-        pass
-    raise InputError(f"{label} is {value!r}. Give one finite number")
-
-
-def _positive(value: Any, label: str) -> float:
-    if (number := _number(value, label)) <= 0:
-        raise InputError(f"{label} is {value!r}. Give a number above zero")
-    return number
+#: Some archives mark a bad pixel with an error over this many times the usual.
+HUGE_ERROR = 1e4
 
 
 def observe_bands(
@@ -107,8 +41,13 @@ def observe_bands(
     The `reference` band, if there is one, comes first and alone informs the shape.
     """
     if isinstance(image, Observation):
-        return image
-    if bands and isinstance(image, str | os.PathLike):
+        own = image.band_order or (image.band,)
+        if tuple(bands or own) != own or reference not in (None, image.band):
+            raise InputError(
+                "bands= and reference_band= cannot change an Observation. Pass the images by band"
+            )
+        return image.with_bands([keywords.of(band.band).applied_to(band) for band in image.bands])
+    if bands and isinstance(image, FITS):
         image = {name: _read_stamp(image, name, keywords) for name in bands}
     if not isinstance(image, Mapping):
         if bands or reference:
@@ -163,28 +102,85 @@ def _to_first(band: Observation, first: Observation) -> np.ndarray:
 def observe(image: Any, keywords: Keywords, band: str = "") -> Observation:
     """Check one image, and read its header. The arrays are copies."""
     keywords = keywords.of(band)
-    if isinstance(image, str | os.PathLike):
+    if isinstance(image, Observation):
+        return keywords.applied_to(replace(image, band=band))
+    if isinstance(image, FITS):
         image = _read_stamp(image, band or None, keywords, label=True)
-    if isinstance(image, fits.PrimaryHDU | fits.ImageHDU):
-        image = NDData(image.data, meta=image.header)
     container = image if isinstance(image, NDData) else None
-    data, mask, unit = _pixels(image)
     meta = headers.cards(container.meta if container else {})
+    data, marked, unit = _pixels(image, meta)
     wcs = headers.celestial(container.wcs if container else None, meta)
-    scale, square = headers.pixel_scale(wcs, meta)
-    scale = keywords.pixel_scale or scale
-    unit = unit if unit not in (None, u.dimensionless_unscaled) else headers.unit(meta)
-    zeropoint = (
-        headers.zeropoint(meta, unit, scale) if keywords.zeropoint is None else keywords.zeropoint
+    scale, square, scale_card = headers.pixel_scale(wcs, meta, data.shape)
+    if keywords.pixel_scale:
+        scale, scale_card = keywords.pixel_scale, {}
+    unit = _unit(unit, meta)
+    zero = Zeropoint(keywords.zeropoint)
+    if zero.value is None:
+        zero = zeropoint(meta, unit, scale, band)
+
+    sigma, notes = _stated_error(container), list(zero.notes)
+    saturated, saturation_card = masks.saturated(data, meta)
+    mask = _bad_pixels(data, sigma, marked, keywords.gain) | saturated
+    _check_usable(data, mask)
+    if mask.any():
+        data[mask & ~np.isfinite(data)] = np.median(data[~mask])
+    gain = keywords.gain if sigma is None else None
+    if sigma is None:
+        sigma = _poisson_error(data, mask, gain) if gain else _measured_error(data, mask)
+    elif keywords.gain:
+        notes.append("The image has an uncertainty, so gain was not used.")
+    if mask.any():
+        sigma[mask] = np.median(sigma[~mask])
+
+    place = Place(data.shape, getattr(container, "corner", None) or headers.corner(meta))
+    psf, psf_notes = keywords.psf_for(
+        getattr(container, "psf", None), band or headers.band(meta), scale, place
+    )
+    return Observation(
+        data,
+        sigma,
+        mask,
+        psf,
+        scale,
+        zero.value,
+        wcs,
+        unit,
+        gain,
+        cards={**zero.cards, **scale_card, **saturation_card},
+        flags=frozenset([] if square else [flags.SKEWED_PIXELS]),
+        notes=(*notes, *psf_notes),
     )
 
-    sigma, gain, notes = _stated_error(container, unit), None, []
-    mask |= _zero_strips(data, mask)
+
+def _unit(own: Any, header: headers.Cards) -> u.UnitBase:
+    """The image's unit, or the header's if it has none or the "adu" that CCDData makes one type."""
+    if own not in (None, u.dimensionless_unscaled, u.adu):
+        return own
+    stated = headers.unit(header)
+    return stated if stated.bases or own is None else own
+
+
+def _bad_pixels(
+    data: np.ndarray, sigma: np.ndarray | None, marked: np.ndarray, gain: float | None
+) -> np.ndarray:
+    """The pixels that a mask has `marked`, and those with no value or no usable error."""
+    void = ~np.isfinite(data)
+    void |= masks.zero_strips(data, void | marked, gain)
     if sigma is not None:
-        mask |= ~(sigma > 0) | np.isinf(sigma)
-        if not mask.all() and sigma[~mask].max() > 1e4 * sigma[~mask].min():
-            # Some archives mark bad pixels with a huge error.
-            mask |= sigma > 1e4 * np.percentile(sigma[~mask], 25)
+        void |= ~(sigma > 0) | np.isinf(sigma)
+        usable = sigma[~(void | marked)]
+        if usable.size and usable.max() > HUGE_ERROR * usable.min():
+            void |= sigma > HUGE_ERROR * np.percentile(usable, 25)
+    if masks.hides_target(data, marked, void):
+        raise InputError(
+            "the mask covers the source at the centre and leaves only sky, as a map of detections "
+            "does. Keep only its bad bits (astrobnn.read does, if the file names them), or read "
+            "with mask=False. To leave that source out on purpose, make its pixels NaN"
+        )
+    return void | marked
+
+
+def _check_usable(data: np.ndarray, mask: np.ndarray) -> None:
     if np.count_nonzero(~mask) < MIN_PIXELS:
         raise InputError(
             "all of the image, or nearly, is masked, zero, not finite or without weight. "
@@ -192,33 +188,24 @@ def observe(image: Any, keywords: Keywords, band: str = "") -> Observation:
         )
     if np.ptp(data[~mask]) == 0:
         raise InputError("the image is constant, so there is nothing to fit. Check the HDU")
-    if mask.any():
-        data[mask & ~np.isfinite(data)] = np.median(data[~mask])
-    if sigma is None and keywords.gain:
-        gain = keywords.gain
-        if data[~mask].min() < 0:
-            raise InputError(
-                "gain= says that the pixels are counts, and some are negative. Put the sky back, "
-                "or leave gain out"
-            )
-        cover = np.maximum(ndimage.uniform_filter(~mask * 1.0, 5), 0.02)
-        sigma = np.sqrt(
-            np.maximum(ndimage.uniform_filter(data * ~mask, 5) / cover, 0.3 * data[~mask].mean())
-            / gain
+
+
+def _poisson_error(data: np.ndarray, mask: np.ndarray, gain: float) -> np.ndarray:
+    """The scatter of counts about their local mean, which has a floor so that none is zero."""
+    if data[~mask].min() < 0:
+        raise InputError(
+            "gain= says that the pixels are counts, and some are negative. Put the sky back, "
+            "or leave gain out"
         )
-    elif sigma is None:
-        sigma = np.full(data.shape, pixel_scatter(data, mask))
-        if not sigma.any():
-            raise InputError("the image shows no noise to measure. Give it an uncertainty")
-    elif keywords.gain:
-        notes.append("The image has an uncertainty, so gain was not used.")
-    if mask.any():
-        sigma[mask] = np.median(sigma[~mask])
-    psf = keywords.psf_for(getattr(container, "psf", None), band or headers.band(meta), scale)
-    doubts = frozenset([] if square else [flags.SKEWED_PIXELS])
-    return Observation(
-        data, sigma, mask, psf, scale, zeropoint, wcs, unit, gain, flags=doubts, notes=tuple(notes)
-    )
+    cover = np.maximum(ndimage.uniform_filter(~mask * 1.0, 5), 0.02)
+    mean = ndimage.uniform_filter(data * ~mask, 5) / cover
+    return np.sqrt(np.maximum(mean, 0.3 * data[~mask].mean()) / gain)
+
+
+def _measured_error(data: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    if not (scatter := pixel_scatter(data, mask)):
+        raise InputError("the image shows no noise to measure. Give it an uncertainty")
+    return np.full(data.shape, scatter)
 
 
 def _check_size(shape: tuple[int, ...]) -> None:
@@ -229,9 +216,7 @@ def _check_size(shape: tuple[int, ...]) -> None:
         )
 
 
-def _read_stamp(
-    path: str | os.PathLike[str], band: str | None, keywords: Keywords, label: bool = False
-) -> NDData:
+def _read_stamp(path: Any, band: str | None, keywords: Keywords, label: bool = False) -> NDData:
     """Read a file, unless its header shows that it is too large."""
     with closing(
         open_image(path, **{"band": band, **keywords.planes}, label=label and bool(band))
@@ -240,8 +225,8 @@ def _read_stamp(
         return image.read()
 
 
-def _pixels(image: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-    """Native floats, the pixels to leave out, and the unit."""
+def _pixels(image: Any, header: headers.Cards) -> tuple[np.ndarray, np.ndarray, Any]:
+    """Fluxes as native floats, the pixels that its masks mark, and the unit."""
     inner = image.data if isinstance(image, NDData) else image
     try:
         array = np.asarray(getattr(inner, "unmasked", inner))
@@ -258,8 +243,8 @@ def _pixels(image: Any) -> tuple[np.ndarray, np.ndarray, Any]:
             "or a dict by band"
         )
     _check_size(array.shape)
-    data = array.astype(float, order="C")
-    mask = ~np.isfinite(data)
+    data = headers.linear(array.astype(float, order="C"), header)
+    mask = np.zeros(data.shape, bool)
     for given in (getattr(image, "mask", None), getattr(inner, "mask", None)):
         if given is not None:
             if np.ndim(given) and np.shape(given) != data.shape:
@@ -267,11 +252,16 @@ def _pixels(image: Any) -> tuple[np.ndarray, np.ndarray, Any]:
                     f"the mask has shape {np.shape(given)}, and the image {data.shape}. "
                     "They must match"
                 )
-            mask |= np.asarray(given) != 0
+            values = np.asarray(given)
+            mask |= (
+                values
+                if values.dtype == bool
+                else masks.marked(values, masks.bad_bits(header.meta, {}))
+            )
     return data, mask, getattr(image, "unit", None)
 
 
-def _stated_error(image: NDData | None, unit: Any) -> np.ndarray | None:
+def _stated_error(image: NDData | None) -> np.ndarray | None:
     """The standard deviation, in the image's unit."""
     if image is None or image.uncertainty is None:
         return None
@@ -299,18 +289,3 @@ def _stated_error(image: NDData | None, unit: Any) -> np.ndarray | None:
     ):
         return sigma
     return sigma * (stated.unit**power).to(image.unit)
-
-
-def _zero_strips(data: np.ndarray, mask: np.ndarray) -> Any:
-    """Runs of exact zeros, unless the counts are so low that zeros are common anyway."""
-    zero = (data == 0) & ~mask
-    if np.count_nonzero(zero) < STRIP:
-        return False
-    strips = ndimage.binary_opening(zero, np.ones((1, STRIP))) | ndimage.binary_opening(
-        zero, np.ones((STRIP, 1))
-    )
-    return (
-        strips
-        if np.count_nonzero(zero & ~strips) <= 0.1 * np.count_nonzero(~strips & ~mask)
-        else False
-    )

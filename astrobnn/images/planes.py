@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,46 +12,44 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
-from astrobnn.errors import InputError, caught_warnings
+from astrobnn.errors import InputError
 from astrobnn.images import conventions, headers
+from astrobnn.images.fits_files import open_file, reading
 
+HDU = fits.PrimaryHDU | fits.ImageHDU
 NOISE = "error", "variance", "inverse_variance", "weight"
 _STRUCTURE = re.compile(
     r"SIMPLE|BITPIX|NAXIS\d*|EXTEND|EXTNAME|BSCALE|BZERO|BLANK|CHECKSUM|DATASUM|COMMENT|HISTORY|"
 )
 
 
-@contextmanager
-def reading(path: Any) -> Iterator[None]:
-    """Turn the many ways in which a damaged file fails into one `InputError`."""
-    import zlib
-
-    try:
-        yield
-    except InputError:
-        raise
-    except FileNotFoundError as error:
-        raise InputError(f"there is no file {path}. Check the path") from error
-    except (OSError, EOFError, TypeError, ValueError, zlib.error, fits.VerifyError) as error:
-        raise InputError(
-            f"{path} is not FITS, or is truncated ({error}). Check it, or fetch it again"
-        ) from error
-
-
 @dataclass(frozen=True, eq=False)
 class Plane:
     """One image in a file."""
 
-    path: Path
+    #: The file, or how a message names what was given in its place.
+    path: Path | str
     hdus: fits.HDUList
     index: int
     #: The place in a cube of bands, if this is part of one.
     layer: int | None = None
+    #: The user's own copy of the HDU, whose cards and pixels may have been changed.
+    stand_in: Any = None
+
+    @property
+    def hdu(self) -> Any:
+        """The HDU that holds it."""
+        return self.hdus[self.index] if self.stand_in is None else self.stand_in
+
+    def close(self) -> None:
+        """Close its file, unless the user opened it."""
+        if isinstance(self.path, Path):
+            self.hdus.close()
 
     @cached_property
     def header(self) -> fits.Header:
         """Its own cards, and those that it inherits from an empty primary HDU."""
-        header, primary = self.hdus[self.index].header.copy(), self.hdus[0]
+        header, primary = self.hdu.header.copy(), self.hdus[0]
         if self.index and not primary.shape:
             header.extend(
                 [
@@ -69,24 +65,26 @@ class Plane:
     @property
     def shape(self) -> tuple[int, ...]:
         """Without the axes that are not the image's."""
-        shape = tuple(self.hdus[self.index].shape)
+        shape = tuple(self.hdu.shape)
         return shape[-2:] if self.layer is not None or np.prod(shape[:-2]) == 1 else shape
 
     @property
     def names(self) -> set[str]:
         """What a user may call its HDU, in upper case."""
-        return {self.hdus[self.index].name.upper(), str(self.header.get("EXTTYPE")).upper()}
+        return {self.hdu.name.upper(), str(self.header.get("EXTTYPE")).upper()}
 
     @property
     def label(self) -> str:
         """How a message names it."""
-        return f"{self.index} ({self.hdus[self.index].name or self.kind})"
+        return f"{self.index} ({self.hdu.name or self.kind})"
 
     @cached_property
     def _naming(self) -> tuple[str | None, str]:
         """Its kind, and what else its name says."""
         if kind := conventions.UNCERTAINTY_TYPES.get(self.header.get("UTYPE")):
             return kind, ""
+        if "DATAMODL" in self.header and "/" in self.hdu.name:  # a part of some model of Rubin's
+            return "other", ""
         for card in conventions.NAME_CARDS:
             name = "_" + re.sub(r"[^A-Z0-9]+", "_", str(self.header.get(card, "")).upper()) + "_"
             for kind, words in conventions.PLANES.items():
@@ -115,7 +113,7 @@ class Plane:
 
     def belongs_to(self, image: Plane) -> bool:
         """Whether nothing says that it is of another chip or band than `image`."""
-        mine, theirs = self.hdus[self.index], image.hdus[image.index]
+        mine, theirs = self.hdu, image.hdu
         if self._naming[1] and image._naming[1]:
             return self._naming[1] == image._naming[1]
         if "EXTVER" in mine.header and "EXTVER" in theirs.header and mine.ver != theirs.ver:
@@ -126,27 +124,20 @@ class Plane:
 
     def pixels(self, window: tuple[slice, ...] | None = None) -> np.ndarray:
         """The values, or a window of them without reading the rest."""
-        hdu = self.hdus[self.index]
-        leading = (self.layer or 0,) * (len(hdu.shape) - 2)
+        leading = (self.layer or 0,) * (len(self.hdu.shape) - 2)
+        on_disk = isinstance(self.path, Path) and self.stand_in is None
         with reading(self.path):
             # A window of a zipped file would unzip it from the start each time.
-            lazy = window is not None and not self.hdus.fileinfo(0)["file"].compression
-            array = np.array((hdu.section if lazy else hdu.data)[(*leading, *(window or ()))])
-        if "BSOFTEN" in self.header and "BOFFSET" in self.header:  # Pan-STARRS stores asinh(flux)
-            array = self.header["BOFFSET"] + 2 * self.header["BSOFTEN"] * np.sinh(
-                0.4 * np.log(10) * array
+            lazy = window is not None and on_disk and not self.hdus.fileinfo(0)["file"].compression
+            array = np.array(
+                (self.hdu.section if lazy else self.hdu.data)[(*leading, *(window or ()))]
             )
+        array = headers.linear(array, self.header)
         return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def open_planes(path: str | os.PathLike[str]) -> list[Plane]:
-    """Every image in a file, which stays open. No pixels are read yet."""
-    path = Path(path).expanduser()
-    with reading(path), caught_warnings() as caught:
-        hdus = fits.open(path, memmap=False, lazy_load_hdus=False)
-    damage = [
-        str(w.message) for w in caught if re.search("truncated|validating header", str(w.message))
-    ]
+def planes_in(hdus: fits.HDUList, path: Path | str) -> list[Plane]:
+    """Every image among some HDUs."""
     planes = []
     for index, hdu in enumerate(hdus):
         if hdu.is_image and len(hdu.shape) >= 2:
@@ -156,17 +147,47 @@ def open_planes(path: str | os.PathLike[str]) -> list[Plane]:
             ):
                 layers = range(hdu.shape[0])
             planes += [Plane(path, hdus, index, layer) for layer in layers]
-    # A file that only lacks the padding of its last block is whole.
-    last = hdus.fileinfo(len(hdus) - 1)
-    if damage and (
-        "truncated" not in damage[-1] or last["datLoc"] + hdus[-1].size > path.stat().st_size
-    ):
-        hdus.close()
-        raise InputError(f"{path} is truncated or damaged. Fetch it again")
     if not planes:
-        hdus.close()
         raise InputError(f"{path} holds no 2-D image. Check that it is not a table")
     return planes
+
+
+def open_planes(source: str | os.PathLike[str] | fits.HDUList) -> list[Plane]:
+    """Every image in a file, which stays open. No pixels are read yet."""
+    if isinstance(source, fits.HDUList):
+        return planes_in(source, source.filename() or "the HDUList")
+    hdus = open_file(path := Path(source).expanduser())
+    try:
+        return planes_in(hdus, path)
+    except InputError:
+        hdus.close()
+        raise
+
+
+def planes_around(hdu: Any) -> tuple[list[Plane], int]:
+    """The planes of the file from which an HDU came, with the HDU in its place; and its index.
+
+    If its pixels have been changed, the file's other planes may no longer suit them, and are left
+    out. It still inherits the cards of the primary header.
+    """
+    origin = hdu.fileinfo()
+    name = origin and origin["file"].name
+    if isinstance(name, str) and Path(name).is_file():
+        planes = open_planes(name)
+        stored = [
+            plane
+            for plane in planes
+            if plane.hdu.fileinfo()["hdrLoc"] == origin["hdrLoc"] and plane.hdu.name == hdu.name
+        ]
+        if stored:
+            own = [replace(plane, stand_in=hdu) for plane in stored]
+            with reading(name):
+                is_unchanged = np.array_equal(hdu.data, stored[0].hdu.data, equal_nan=True)
+            others = [plane for plane in planes if is_unchanged and plane not in stored]
+            return own + others, stored[0].index
+        planes[0].close()
+    alone = planes_in(fits.HDUList([fits.ImageHDU(hdu.data, hdu.header)]), "the HDU")
+    return alone, 0
 
 
 def named(planes: list[Plane], hdu: Any) -> list[Plane]:

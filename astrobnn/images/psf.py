@@ -12,6 +12,7 @@ import numpy as np
 from astropy import units as u
 
 from astrobnn.errors import InputError
+from astrobnn.images.psf_samples import pedestal, resampled
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 #: Samples per pixel at which a PSF is applied. Cubic interpolation between them is good to 0.1%.
@@ -19,6 +20,10 @@ CELLS = 3
 MAX_SIDE = 2048
 #: An array whose core is wider than this, in pixels and arcsec, is surely oversampled.
 WIDEST = 12, 2.5
+#: The fewest and the most samples that a PSF may have for each pixel.
+SAMPLINGS = 1 / 8, 64
+#: Samplings that differ by less than this share are the same, as cards are often rounded.
+SAME_SAMPLING = 0.01
 
 
 def gaussian_powers(offsets: np.ndarray, width2: float, count: int) -> np.ndarray:
@@ -123,23 +128,27 @@ class PSF:
         return y * CELLS**2 / (y.sum(0) @ x.sum(0)), x
 
 
-def as_psf(psf: Any, oversampling: int = 1, pixel_scale: float | None = None) -> PSF | None:
-    """Read an array, a FWHM, an Astropy kernel or model, or a photutils ``ImagePSF``."""
+def as_psf(
+    psf: Any, oversampling: float = 1, pixel_scale: float | None = None, effective: bool = False
+) -> PSF | None:
+    """Read an array, a FWHM, an Astropy kernel or model, or a photutils ``ImagePSF``.
+
+    If `effective`, each sample of an array already integrates a whole pixel of the image.
+    """
     if psf is None or isinstance(psf, PSF):
         return psf
-    if not isinstance(oversampling, Real) or oversampling not in range(1, 65):
-        raise InputError(f"psf_oversampling is {oversampling!r}. Give a whole number from 1 to 64")
+    _check_sampling(oversampling)
     if isinstance(psf, Real) or (isinstance(psf, u.Quantity) and psf.isscalar):
         return _gaussian(psf, pixel_scale)
     if hasattr(psf, "oversampling") and hasattr(psf, "origin"):
         if len(set(psf.oversampling)) > 1:
             raise InputError("the ImagePSF must have the same oversampling along both axes")
-        return PSF(_checked(psf.data), int(psf.oversampling[0]), integrated=True)
+        return from_samples(psf.data, int(psf.oversampling[0]), effective=True)
     if hasattr(psf, "param_names"):
         return _sampled(psf)
     if hasattr(psf, "separable"):
-        return PSF(_checked(psf.array), int(oversampling))
-    result = PSF(_checked(psf.data if hasattr(psf, "uncertainty") else psf), int(oversampling))
+        return from_samples(psf.array, oversampling, effective)
+    result = from_samples(psf.data if hasattr(psf, "uncertainty") else psf, oversampling, effective)
     if result.fwhm > WIDEST[0] and result.fwhm * (pixel_scale or math.inf) > WIDEST[1]:
         raise InputError(
             f"the PSF {result.samples.shape} looks oversampled: its FWHM is {result.fwhm:.0f} "
@@ -148,15 +157,46 @@ def as_psf(psf: Any, oversampling: int = 1, pixel_scale: float | None = None) ->
     return result
 
 
-def _checked(array: Any) -> np.ndarray:
+def from_samples(array: Any, oversampling: float, effective: bool) -> PSF:
+    """A PSF from an image of a star with any number of samples a pixel, less its pedestal."""
+    _check_sampling(oversampling)
+    samples = _image(array)
+    samples = _normalised(samples - pedestal(samples))
+    if math.isclose(oversampling, round(oversampling), rel_tol=SAME_SAMPLING):
+        return PSF(samples, round(oversampling), bool(effective))
+    whole = math.ceil(oversampling)
+    if max(samples.shape) * whole / oversampling > 2 * MAX_SIDE:
+        raise InputError(f"the PSF {samples.shape} is too large to resample. Crop it")
+    return PSF(_normalised(resampled(samples, oversampling, whole, effective)), whole, True)
+
+
+def _check_sampling(oversampling: Any) -> None:
+    if (
+        not isinstance(oversampling, Real)
+        or not SAMPLINGS[0] <= float(oversampling) <= SAMPLINGS[1]
+    ):
+        raise InputError(
+            f"the PSF has {oversampling!r} samples for each pixel, and must have from 1/8 to 64. "
+            "Check psf_oversampling, and the pixel scales of the image and of the PSF"
+        )
+
+
+def _image(array: Any) -> np.ndarray:
+    """Finite samples. Those that are missing take the level of the sky."""
     try:
-        samples = np.array(np.ma.filled(getattr(array, "value", array), 0), float)
+        samples: Any = np.ma.asarray(getattr(array, "value", array), float).filled(np.nan)
     except (TypeError, ValueError) as error:
         raise InputError(f"the PSF is a {type(array).__name__}. Give an image or a FWHM") from error
-    samples = samples.squeeze() if samples.ndim > 2 else samples
-    samples[~np.isfinite(samples)] = 0
-    if samples.ndim != 2 or not 0 < max(samples.shape) <= MAX_SIDE:
+    samples = np.array(samples.squeeze() if samples.ndim > 2 else samples)
+    if samples.ndim != 2 or not samples.size or max(samples.shape) > MAX_SIDE:
         raise InputError(f"the PSF has shape {samples.shape}. Give one image, {MAX_SIDE}² at most")
+    if (missing := ~np.isfinite(samples)).any():
+        samples[missing] = 0
+        samples[missing] = pedestal(samples)
+    return samples
+
+
+def _normalised(samples: np.ndarray) -> np.ndarray:
     if samples.sum() <= 0.01 * np.abs(samples).sum():
         raise InputError("the PSF sums to zero or less. Give an image of a star, with no sky")
     return samples / samples.sum()
@@ -187,7 +227,7 @@ def _sampled(model: Any) -> PSF:
         for names in (("x_0", "x_mean"), ("y_0", "y_mean"))
     )
     axis = np.arange(-64, 65) / 2
-    return PSF(_checked(model(*np.meshgrid(x + axis, y + axis))), 2, integrated=True)
+    return PSF(_normalised(_image(model(*np.meshgrid(x + axis, y + axis)))), 2, integrated=True)
 
 
 def arcsec(angle: Any, label: str) -> float:

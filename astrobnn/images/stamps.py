@@ -8,17 +8,27 @@ from typing import Any
 
 import numpy as np
 from astropy import units as u
+from astropy.io import fits
 from astropy.nddata import CCDData, NDData
 
 from astrobnn.errors import InputError
 from astrobnn.images import conventions, headers
-from astrobnn.images.planes import Plane
+from astrobnn.images.masks import bad_bits, marked
+from astrobnn.images.planes import HDU, Plane
+from astrobnn.images.psf_models import Star, VaryingPSF, drawn
 
 Window = tuple[slice, ...]
 
 
 def _part(source: Any, window: Window | None) -> np.ndarray:
     return source.pixels(window) if isinstance(source, Plane) else np.array(source[window or ...])
+
+
+class Stamp(CCDData):
+    """A window of an image, which shares that image's header."""
+
+    #: The (x, y) of its first pixel on the whole image, which a varying PSF needs.
+    corner: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +42,14 @@ class Image:
     #: An Astropy uncertainty class, its plane and its unit.
     noise: tuple[Any, Any, Any] | None = None
     masks: tuple[Any, ...] = ()
+    #: An array, or a model from `psf_models`.
     psf: Any = None
 
     @classmethod
     def of(cls, image: Any) -> Image:
         """Wrap an `~astropy.nddata.NDData` or an array."""
+        if isinstance(image, HDU | fits.HDUList):
+            raise InputError("the image is an HDU. Give astrobnn.read(hdu), which has its planes")
         image = image if isinstance(image, NDData) else NDData(image)
         if np.ndim(image.data) != 2:
             raise InputError(f"the image has shape {np.shape(image.data)}. Give one 2-D image")
@@ -50,36 +63,38 @@ class Image:
         """Close its files."""
         for source in (self.science, self.noise and self.noise[1], *self.masks):
             if isinstance(source, Plane):
-                source.hdus.close()
+                source.close()
 
     @cached_property
     def _bad_bits(self) -> list[int]:
-        found = []
-        for source in self.masks:
-            header = source.header if isinstance(source, Plane) else {}
-            bits = {key[3:]: header[key] for key in header if key.startswith("MP_")}
-            harmless = sum(
-                1 << bit for name, bit in bits.items() if name in conventions.HARMLESS_PLANES
-            )
-            name, bad = conventions.survey(header).mask
-            own = any(
-                str(header.get(card, "")).upper().endswith(name) for card in conventions.NAME_CARDS
-            )
-            found.append(~harmless if bits else bad if own else -1)
-        return found
+        own: Any = (source.header if isinstance(source, Plane) else {} for source in self.masks)
+        return [bad_bits(header, self.header) for header in own]
+
+    @cached_property
+    def _corner(self) -> tuple[int, int]:
+        return headers.corner(headers.cards(self.header)) or (0, 0)
 
     def _mask(self, window: Window | None) -> np.ndarray | None:
         total = None
         for source, bad in zip(self.masks, self._bad_bits, strict=True):
-            values = _part(source, window)
-            plain = values.dtype.kind == "b" or bad == -1
-            marked = (
-                values != 0
-                if plain
-                else np.isnan(values) | (np.nan_to_num(values).astype("i8") & bad != 0)
-            )
-            total = marked if total is None else total | marked
+            found = marked(_part(source, window), bad)
+            total = found if total is None else total | found
         return total
+
+    def _psf(self, corner: tuple[int, int], shape: tuple[int, ...]) -> Any:
+        """The PSF as an array, for the centre of a window."""
+        model = getattr(self.psf, "model", self.psf)
+        if not isinstance(model, VaryingPSF):
+            return self._constant_psf
+        x, y = np.add(corner, (np.array(shape[::-1]) - 1) / 2)
+        return drawn(model, x, y, None)
+
+    @cached_property
+    def _constant_psf(self) -> Any:
+        if not isinstance(self.psf, Star):
+            return self.psf
+        scale = headers.pixel_scale(self.wcs, self.header, self.science.shape)[0]
+        return drawn(self.psf, 0, 0, scale)
 
     def read(self, window: Window | None = None) -> CCDData:
         """All of the image, or a window of it, which is masked where it reaches beyond."""
@@ -109,10 +124,13 @@ class Image:
         if wcs is not None and window is not None:
             wcs = shifted(wcs, window[1].start, window[0].start, data.shape)
         uncertainty = self.noise and self.noise[0](noise, unit=self.noise[2], copy=False)
-        ccd = CCDData(
+        ccd = (CCDData if window is None else Stamp)(
             data, unit=self.unit, uncertainty=uncertainty, mask=mask, wcs=wcs, meta=self.header
         )
-        ccd.psf = self.psf
+        corner = self._corner
+        if window is not None:
+            ccd.corner = corner = corner[0] + window[1].start, corner[1] + window[0].start
+        ccd.psf = self._psf(corner, data.shape)
         return ccd
 
 
@@ -176,4 +194,6 @@ def cutout(image: Any, position: Any, size: Any) -> CCDData:
         )
     stamp = source.read(box)
     stamp.meta = stamp.meta.copy()
+    # In the header too, so that it survives a copy or a file.
+    stamp.meta.update(dict(zip(conventions.CORNER_CARDS, stamp.corner, strict=True)))
     return stamp

@@ -16,16 +16,6 @@ def seen(image):
     return observe(image, Keywords())
 
 
-@pytest.fixture
-def save(tmp_path):
-    def write(*planes, name="image.fits", **primary):
-        hdus = [fits.ImageHDU(data, fits.Header(cards)) for data, cards in planes]
-        fits.HDUList([fits.PrimaryHDU(header=fits.Header(primary)), *hdus]).writeto(tmp_path / name)
-        return tmp_path / name
-
-    return write
-
-
 @pytest.mark.parametrize(
     ("cards", "value"),
     [
@@ -260,11 +250,11 @@ def test_a_cutout_keeps_everything_and_masks_what_is_beyond_the_edge():
         (
             "headers/decam_ooi.fits",
             {"weight": DATA / "headers/decam_oow.fits", "mask": DATA / "headers/decam_ood.fits"},
-            0.262,
+            0.2636,
             None,
             True,
         ),
-        ("headers/decam_two_zeropoints.fits.fz", {}, 0.262, 29.78, False),
+        ("headers/decam_two_zeropoints.fits.fz", {}, 0.2636, 29.78, False),
         ("headers/rice_compressed.fits", {}, 7.0, None, False),
         ("lenses/euclid_q1.fits", {"band": "VIS"}, 0.1, 24.6, True),
         ("slacs/J0728+3835.fits", {}, 0.04976, None, True),

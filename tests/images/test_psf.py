@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 from astropy import units as u
 from astropy.convolution import Gaussian2DKernel
+from astropy.io import fits
 from astropy.modeling.models import Gaussian2D
-from mocks import SEEING, kernel
+from mocks import DATA, SEEING, kernel, needs_data
 from photutils.psf import CircularGaussianPSF, ImagePSF
 
 from astrobnn.images.psf import as_psf
@@ -53,3 +54,41 @@ def test_every_form_of_a_gaussian_gives_the_same_kernel(psf):
     made = as_psf(psf, 1, 0.25)
     assert made.kernel(10) == pytest.approx(expected, abs=0.002 * expected.max())
     assert made.fwhm == pytest.approx(4, rel=0.01)
+
+
+@pytest.mark.parametrize("level", [-0.002, 0.001, 0.005, 3])
+@pytest.mark.parametrize("offset", [(0, 0), (2.4, -1.3)])
+def test_a_pedestal_is_removed(level, offset):
+    star = kernel(offset=offset)
+    found = as_psf(star + level * star.max()).samples
+    assert found == pytest.approx(star / star.sum(), abs=0.003 * star.max())
+
+
+def test_the_soft_bias_of_an_sdss_psf_is_removed():
+    star = kernel(side=51)
+    found = as_psf(np.round(30000 * star / star.max() + 1000).astype("u2"))
+    assert found.samples.max() == pytest.approx(star.max(), rel=0.003)
+
+
+@pytest.mark.parametrize("beta", [2, 2.5, 4.5])
+@pytest.mark.parametrize("side", [11, 21, 41])
+def test_wings_and_noise_are_no_pedestal(beta, side):
+    rng = np.random.default_rng(0)
+    for fwhm in (2, 3.5, 6):
+        star = kernel(galsim.Moffat(beta, fwhm=fwhm), side, method="no_pixel")
+        for image in (star, *rng.normal(star, star.max() / 500, (5, side, side))):
+            assert as_psf(image).samples == pytest.approx(image / image.sum())
+
+
+@needs_data
+def test_real_psfs_have_no_pedestal():
+    paths = [*DATA.glob("*/*_psf.fits*"), *DATA.glob("gama/*"), *DATA.glob("*lenses/*.fits*")]
+    count = 0
+    for path in paths:
+        with fits.open(path) as hdus:
+            for hdu in hdus:
+                if len(hdu.shape) == 2 and ("PSF" in hdu.name or "psf" in path.name):
+                    found = as_psf(hdu.data, 4).samples
+                    assert found.max() == pytest.approx(hdu.data.max() / hdu.data.sum(), rel=1e-4)
+                    count += 1
+    assert count > 50
