@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 from astropy import log, units as u
-from threadpoolctl import ThreadpoolController
 
 from astrobnn import flags
 from astrobnn.contract.estimator import Estimate, Estimator
@@ -23,6 +22,7 @@ from astrobnn.images.inputs import Keywords, observe_bands
 from astrobnn.images.observation import Observation
 from astrobnn.results.posterior import Posterior
 from astrobnn.running import registry
+from astrobnn.running.blas import one_blas_thread
 
 MAX_DRAWS = 1_000_000
 #: A posterior is pressed against a bound if this share of it is in this share of the range.
@@ -34,7 +34,6 @@ def _versions() -> dict[str, str]:
     return {name: version(name) for name in ("astrobnn", "astropy", "jax", "numpy")}
 
 
-_blas = cache(ThreadpoolController)
 _unit = cache(u.Unit)
 
 
@@ -88,7 +87,7 @@ class Job:
 
     def running(self) -> contextlib.AbstractContextManager[Any]:
         """A context to fit in. The matrices are small, so threads in BLAS only get in the way."""
-        return _blas().limit(limits=1, user_api="blas")
+        return one_blas_thread()
 
     def observe(self, image: Any) -> Observation:
         """Check an image, or several bands, and read what the header says."""
