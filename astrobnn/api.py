@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from astrobnn.contract.estimator import Estimator
+from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
 from astrobnn.results.posterior import Posterior
 from astrobnn.running.job import Job
@@ -15,8 +17,8 @@ from astrobnn.running.workers import in_order
 
 def fit(
     image: Any,
-    task: Any = "lsbg",
-    backend: Any = "bnn",
+    task: str | Task | type[Task] = "lsbg",
+    backend: str | Estimator | type[Estimator] = "bnn",
     *,
     psf: Any = None,
     psf_oversampling: int = 1,
@@ -81,13 +83,29 @@ def fit(
 
 
 def fit_many(
-    images: Iterable[Any], task: Any = "lsbg", backend: Any = "bnn", **keywords: Any
+    images: Iterable[Any],
+    task: str | Task | type[Task] = "lsbg",
+    backend: str | Estimator | type[Estimator] = "bnn",
+    *,
+    workers: int | None = None,
+    **keywords: Any,
 ) -> list[Posterior]:
     """Fit many images, on every core, and return their posteriors in order.
 
-    It takes the keywords of `fit`. An image that cannot be fitted gives a posterior with the flag
-    ``"failed"`` and a message, and the others go on. A list of 64 or more is shared with other
-    processes, which stay for a minute in case there is more to do.
+    An image that cannot be fitted gives a posterior with the flag ``"failed"`` and a message, and
+    the others go on. A list of 64 or more is shared with other processes, which stay for a minute
+    in case there is more to do. If one of them dies, its images are fitted again.
+
+    Parameters
+    ----------
+    images
+        A list, or any iterable, of what `fit` takes. What a generator yields is copied at once.
+    task, backend
+        As for `fit`.
+    workers
+        The most images to fit at once. With 1, no other process is started.
+    **keywords
+        Those of `fit`.
     """
     if (
         isinstance(images, str | os.PathLike | Mapping)
@@ -96,4 +114,4 @@ def fit_many(
     ):
         raise InputError("fit_many takes a list of images. For one image, call fit")
     job = Job.configure(task, backend, **keywords)
-    return list(in_order(job, images, operator.length_hint(images)))
+    return list(in_order(job, images, operator.length_hint(images), workers))
