@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jaxlib
 import numpy as np
 import platformdirs
 from jax.experimental import serialize_executable
@@ -45,20 +46,34 @@ def _machine() -> str:
     """What machine code depends on. Nodes with different processors may share a home folder."""
     device = jax.devices()[0]
     features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
-    return repr((jax.__version__, device.device_kind, platform.machine(), features))
+    compiler = jax.__version__, jaxlib.__version__, os.environ.get("XLA_FLAGS")
+    return repr((compiler, device.device_kind, platform.machine(), features))
 
 
 def program(name: str, lower: Callable[[], Any], example: tuple[Any, ...], key: str = "") -> Any:
     """Compile ``lower()``, a lowered function of arguments like `example` that returns a list.
 
-    The program is cached under its own text or, to avoid even the lowering, under `key`.
+    The program is cached under its own text or, to avoid even the lowering, under `key`,
+    which must then change with everything that the text depends on.
     """
     lowered = None if key else lower()
     identity = key if lowered is None else lowered.as_text()
     digest = hashlib.sha256((_machine() + identity).encode()).hexdigest()[:32]
     folder = cache_folder()
     path = folder and folder / f"{name}-{digest}"
-    if path and path.exists():
+    if path and (compiled := _load(path, example)):
+        return compiled
+    compiled = (lowered or lower()).compile()
+    COMPILED.append(name)
+    if path:
+        _store(path, compiled)
+    return compiled
+
+
+def _load(path: Path, example: tuple[Any, ...]) -> Any:
+    """A stored program, or None if there is none that this process can use."""
+    # The file may be gone, or name a compiled routine of a library that is not yet imported.
+    with contextlib.suppress(OSError, jax.errors.JaxRuntimeError):
         stored = path.read_bytes()
         checksum, body = stored[:32], stored[32:]
         if hashlib.sha256(body).digest() == checksum:
@@ -66,11 +81,12 @@ def program(name: str, lower: Callable[[], Any], example: tuple[Any, ...], key: 
             return serialize_executable.deserialize_and_load(
                 body[1:], *trees, execution_devices=jax.devices()[:1]
             )
-    compiled = (lowered or lower()).compile()
-    COMPILED.append(name)
-    if path:
+    return None
+
+
+def _store(path: Path, compiled: Any) -> None:
+    """Keep a program, if that can be done: one that calls back into Python has no stored form."""
+    with contextlib.suppress(Exception), replacing(path) as partial:
         payload, _, outputs = serialize_executable.serialize(compiled)
         body = bytes([outputs.num_leaves]) + payload
-        with contextlib.suppress(OSError), replacing(path) as partial:
-            partial.write_bytes(hashlib.sha256(body).digest() + body)
-    return compiled
+        partial.write_bytes(hashlib.sha256(body).digest() + body)

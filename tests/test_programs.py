@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import jax
 import numpy as np
@@ -67,3 +68,26 @@ def test_stamps_of_many_shapes_share_their_programs():
     before = len(programs.COMPILED)
     assert all(posterior.draws for posterior in astrobnn.fit_many(images))
     assert len(programs.COMPILED) - before <= 3
+
+
+def test_programs_that_call_back_into_python_run_and_are_not_confused(tmp_path, monkeypatch):
+    monkeypatch.setenv("ASTROBNN_CACHE", str(tmp_path))
+    x = np.ones(3, "f4")
+    for callback in (np.sin, np.cos):
+
+        def function(x, callback=callback):
+            return [jax.pure_callback(callback, x, x)]
+
+        program = programs.program("test", partial(jax.jit(function).lower, x), (x,))
+        assert np.asarray(program(x)[0]) == pytest.approx(callback(x))
+    assert not list((tmp_path / "programs").iterdir())
+
+
+def test_programs_that_differ_in_one_number_of_a_large_constant_are_not_confused():
+    x, weights = np.ones(100_000, "f4"), np.random.default_rng(0).random(100_000, "f4")
+    for value in (2.0, 3.0):
+        weights = weights.copy()
+        weights[54_321] = value
+        function = jax.jit(lambda x, weights=weights: [x * weights])
+        program = programs.program("test", partial(function.lower, x), (x,))
+        assert program(x)[0][54_321] == value
