@@ -2,6 +2,11 @@
 
 import os
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import jax
 
 from astrobnn.errors import InputError
 
@@ -22,4 +27,37 @@ import keras  # noqa: E402
 if _unset:
     os.environ.pop("KERAS_BACKEND", None)
 
-__all__ = ["keras"]
+__all__ = ["keras", "standard_jax", "standard_keras"]
+
+#: Keras's own defaults for what ``keras.json`` or a user's script may change. The policy is first,
+#: as Keras derives it from floatx when it is first read.
+STANDARD = {
+    "dtype_policy": "float32",
+    "floatx": "float32",
+    "epsilon": 1e-7,
+    "image_data_format": "channels_last",
+}
+_CHANGING = threading.RLock()
+
+
+@contextmanager
+def standard_keras() -> Iterator[None]:
+    """A context to build or trace a network in. The user's settings come back after it."""
+    with _CHANGING, ExitStack() as stack:
+        for name, value in STANDARD.items():
+            change = getattr(keras.config, f"set_{name}")
+            stack.callback(change, getattr(keras.config, name)())
+            change(value)
+        yield
+
+
+@contextmanager
+def standard_jax() -> Iterator[None]:
+    """A context in which a network draws the same weights, and multiplies at full precision."""
+    with (
+        jax.enable_x64(False),
+        jax.default_prng_impl("threefry2x32"),
+        jax.threefry_partitionable(True),
+        jax.default_matmul_precision("highest"),
+    ):
+        yield

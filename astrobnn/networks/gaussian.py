@@ -13,6 +13,7 @@ from astrobnn.contract.estimator import Estimate
 from astrobnn.contract.priors import Priors, Values, log_prior
 from astrobnn.errors import InputError
 from astrobnn.inference.importance import resample
+from astrobnn.inference.proposals import effective
 
 #: Fewer effective draws than this, after reweighting to the user's priors, earn a flag.
 FEWEST = 100
@@ -73,7 +74,7 @@ def mixture_estimate(
                 if name in changed:
                     log_weights -= np.nan_to_num(trained[name].log_density(values[name], values))
         weights = np.exp(log_weights - max(log_weights.max(), -1e300))
-        ess = weights.sum() ** 2 / (weights @ weights or 1)
+        ess = effective(weights) if weights.any() else 0.0
         if ess >= 0.5 * max(draws, 256):
             break
     if not ess:

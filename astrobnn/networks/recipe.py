@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -17,14 +18,18 @@ if TYPE_CHECKING:
     from astrobnn.images.observation import Observation
 
 Arrays = dict[str, Any]
+#: The task that a recipe is for, or a protocol with what the recipe uses of it.
+T = TypeVar("T")
+#: No recipe was imported before this time, so a file that is older holds the code that is running.
+IMPORTED = time.time()
 
 
 @dataclass(frozen=True)
-class Recipe(ABC):
+class Recipe(ABC, Generic[T]):
     """A network, its training examples, its loss, and the way from its outputs to draws.
 
     The fields are JSON values. They are stored on a model's card, and ``astrobnn train --set``
-    changes them.
+    changes them. A subclass may name its task for a type checker: ``Recipe[Star]``.
     """
 
     #: Optimiser steps in a full run.
@@ -46,11 +51,11 @@ class Recipe(ABC):
                 raise InputError(f"{name} is {value!r}. Give a number above zero")
 
     @abstractmethod
-    def build(self, task: Any, seed: int) -> Any:
+    def build(self, task: T, seed: int) -> Any:
         """A `keras.Model` from a dict of named inputs to one array."""
 
     @abstractmethod
-    def examples(self, task: Any, rng: np.random.Generator, count: int) -> Arrays:
+    def examples(self, task: T, rng: np.random.Generator, count: int) -> Arrays:
         """Simulate `count` examples: the network's inputs, and whatever `loss` needs."""
 
     @abstractmethod
@@ -58,7 +63,7 @@ class Recipe(ABC):
         """Scores for each example, in JAX. The one named ``"loss"`` is minimised."""
 
     @abstractmethod
-    def encode(self, task: Any, observation: Observation) -> Arrays:
+    def encode(self, task: T, observation: Observation) -> Arrays:
         """The network's inputs for one image, with a row for each pass, and notes for `decode`.
 
         An input named ``"conditions"`` is compared with its range in training.
@@ -67,7 +72,7 @@ class Recipe(ABC):
     @abstractmethod
     def decode(
         self,
-        task: Any,
+        task: T,
         outputs: np.ndarray,
         encoded: Arrays,
         observation: Observation,
@@ -77,7 +82,7 @@ class Recipe(ABC):
     ) -> Estimate:
         """The network's posterior, from the outputs of all passes. `task` is as it was trained."""
 
-    def propose(self, task: Any, outputs: np.ndarray, encoded: Arrays) -> Values:
+    def propose(self, task: T, outputs: np.ndarray, encoded: Arrays) -> Values:
         """The network's best guess, from which the likelihood is explored."""
         return {}
 
@@ -104,5 +109,5 @@ class Recipe(ABC):
 class HasRecipes(Protocol):
     """A task with networks of its own. Any other gets a small one for its stamps."""
 
-    def recipes(self) -> Mapping[str, type[Recipe]]:
+    def recipes(self) -> Mapping[str, type[Recipe[Any]]]:
         """The ways to train a network for this task, by name. One is ``"default"``."""

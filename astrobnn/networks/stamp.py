@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from astrobnn.contract.estimator import Estimate
 from astrobnn.contract.priors import Priors, Values
+from astrobnn.contract.task import Simulates
 from astrobnn.errors import InputError
 from astrobnn.images.observation import Observation
+from astrobnn.networks.caching import cached_by_value
 from astrobnn.networks.gaussian import gaussian_loss, head_size, mixture_estimate, unpack
 from astrobnn.networks.recipe import Arrays, Recipe
 
 PASSES = 16
+
+
+class StampTask(Simulates, Protocol):
+    """What the recipe uses of a task."""
+
+    def default_priors(self, observation: Observation) -> Priors:
+        """As in `Task`."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +47,8 @@ def _plain(truths: list[Values], names: list[str], logarithmic: np.ndarray) -> n
     return np.log(table, where=logarithmic, out=table)
 
 
-@lru_cache(maxsize=8)
-def _layout(task: Any) -> _Layout:
+@cached_by_value
+def _layout(task: StampTask) -> _Layout:
     observations, truths = zip(*task.simulate(np.random.default_rng(0), 64), strict=True)
     priors = task.default_priors(observations[0])
     logarithmic = np.array([prior.logarithmic for prior in priors.values()])
@@ -51,10 +59,10 @@ def _layout(task: Any) -> _Layout:
 
 
 @dataclass(frozen=True)
-class StampRecipe(Recipe):
+class StampRecipe(Recipe[StampTask]):
     """A Gaussian over the task's parameters, from stamps of the one shape that it simulates."""
 
-    def build(self, task: Any, seed: int) -> Any:
+    def build(self, task: StampTask, seed: int) -> Any:
         """Three strided convolutions and two dense layers."""
         from astrobnn.networks.backend import keras
         from astrobnn.networks.layers import Layers
@@ -82,7 +90,7 @@ class StampRecipe(Recipe):
             "conditions": np.array(conditions),
         }
 
-    def examples(self, task: Any, rng: np.random.Generator, count: int) -> Arrays:
+    def examples(self, task: StampTask, rng: np.random.Generator, count: int) -> Arrays:
         """The task's own simulations."""
         layout = _layout(task)
         observations, truths = zip(*task.simulate(rng, count), strict=True)
@@ -98,7 +106,7 @@ class StampRecipe(Recipe):
         """The negative log density of the truth."""
         return gaussian_loss(outputs, batch["target"])
 
-    def encode(self, task: Any, observation: Observation) -> Arrays:
+    def encode(self, task: StampTask, observation: Observation) -> Arrays:
         """The same inputs for every pass."""
         if observation.data.shape != (shape := _layout(task).shape):
             raise InputError(
@@ -106,13 +114,13 @@ class StampRecipe(Recipe):
             )
         return {k: np.repeat(v[None], PASSES, 0) for k, v in self._inputs(observation).items()}
 
-    def propose(self, task: Any, outputs: np.ndarray, encoded: Arrays) -> Values:
+    def propose(self, task: StampTask, outputs: np.ndarray, encoded: Arrays) -> Values:
         """The mean over the passes."""
         return _layout(task).decode(unpack(outputs)[0].mean(0))
 
     def decode(
         self,
-        task: Any,
+        task: StampTask,
         outputs: np.ndarray,
         encoded: Arrays,
         observation: Observation,

@@ -15,7 +15,8 @@ import numpy as np
 
 from astrobnn.atomic import replacing
 from astrobnn.errors import InputError
-from astrobnn.networks.recipe import Arrays, Recipe
+from astrobnn.networks.backend import standard_keras
+from astrobnn.networks.recipe import Arrays, Recipe, T
 
 #: Steps between new simulations. Each round has its own seed, so a resumed run repeats nothing.
 ROUND = 8
@@ -27,14 +28,15 @@ CHECKPOINT_SECONDS = 60
 
 
 def fit_network(
-    task: Any, recipe: Recipe, seed: int, checkpoint: Path, advance: Callable[[int, str], None]
+    task: T, recipe: Recipe[T], seed: int, checkpoint: Path, advance: Callable[[int, str], None]
 ) -> tuple[Any, list[dict[str, float]]]:
     """Train a recipe's network, going on from `checkpoint` if that exists.
 
     Returns the Keras model, and the history of its scores on the training batches.
     """
-    model, optimizer = recipe.build(task, seed), recipe.optimizer()
-    optimizer.build(model.trainable_variables)
+    with standard_keras():
+        model, optimizer = recipe.build(task, seed), recipe.optimizer()
+        optimizer.build(model.trainable_variables)
     groups = model.trainable_variables, model.non_trainable_variables, optimizer.variables
     state = tuple([variable.value for variable in group] for group in groups)
     # A run may be resumed with more steps, but with nothing else changed.
@@ -73,7 +75,9 @@ def fit_network(
     return model, log["history"]
 
 
-def _batch(memory: list[Arrays], recipe: Recipe, step: int, rng: np.random.Generator) -> Arrays:
+def _batch(
+    memory: list[Arrays], recipe: Recipe[Any], step: int, rng: np.random.Generator
+) -> Arrays:
     """This step's share of the newest examples, filled up with older ones."""
     size = len(next(iter(memory[-1].values())))
     new = [(-1, row) for row in range(step % ROUND, size, ROUND)]
@@ -81,8 +85,15 @@ def _batch(memory: list[Arrays], recipe: Recipe, step: int, rng: np.random.Gener
     return {name: np.stack([memory[i][name][j] for i, j in new + old]) for name in memory[-1]}
 
 
+@standard_keras()
 def _update(
-    model: Any, optimizer: Any, recipe: Recipe, state: Any, batch: Arrays, rate: float, kl: float
+    model: Any,
+    optimizer: Any,
+    recipe: Recipe[Any],
+    state: Any,
+    batch: Arrays,
+    rate: float,
+    kl: float,
 ) -> tuple[Any, Arrays]:
     weights, seeds, moments = state
 
@@ -110,11 +121,18 @@ def _save(checkpoint: Path, state: Any, log: dict[str, Any]) -> None:
 
 def _restore(checkpoint: Path, state: Any, settings: str) -> tuple[Any, dict[str, Any]]:
     leaves, tree = jax.tree.flatten(state)
-    with np.load(checkpoint) as stored:
-        log = json.loads(str(stored["log"]))
-        if log["settings"] != settings:
-            raise InputError(
-                f"{checkpoint} is from a run with other settings, {log['settings']}. "
-                "Repeat those, or choose another output"
-            )
-        return jax.tree.unflatten(tree, [stored[f"arr_{i}"] for i in range(len(leaves))]), log
+    try:
+        with np.load(checkpoint) as stored:
+            log = json.loads(str(stored["log"]))
+            arrays = [stored[f"arr_{i}"] for i in range(len(stored) - 1)]
+        stored_settings = log["settings"]
+    except Exception as error:  # zipfile reports damage with errors of many types
+        raise InputError(f"{checkpoint} is damaged. Delete it to start again") from error
+    if stored_settings != settings:
+        raise InputError(
+            f"{checkpoint} is from a run with other settings, {stored_settings}. "
+            "Repeat those, or choose another output"
+        )
+    if [array.shape for array in arrays] != [leaf.shape for leaf in leaves]:
+        raise InputError(f"{checkpoint} is from another network. Delete it to start again")
+    return jax.tree.unflatten(tree, arrays), log

@@ -7,16 +7,19 @@ import os
 import tempfile
 import zipfile
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass
 from functools import lru_cache
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from astrobnn.atomic import replacing, writable
-from astrobnn.contract.task import Simulates
+from astrobnn.contract.task import Simulates, Task
 from astrobnn.errors import InputError
+from astrobnn.networks.caching import KEPT, cached_by_value
+from astrobnn.networks.card import as_trained, check_card, recorded_options
 from astrobnn.networks.model import WEIGHTS, Model
 from astrobnn.networks.recipe import HasRecipes, Recipe
 from astrobnn.networks.stamp import StampRecipe
@@ -35,7 +38,7 @@ def _shipped(folder: Path | None) -> dict[str, Path]:
     return {path.stem: path for path in folder.glob("*.zip")} if folder else {}
 
 
-def find_model(model: str | os.PathLike[str], task: Any) -> Path:
+def find_model(model: str | os.PathLike[str], task: Task) -> Path:
     """A model's file, from its path or from the name of one that ships with the task."""
     shipped = _shipped(task.models)
     path = shipped.get(str(model)) or Path(model).expanduser()
@@ -48,42 +51,62 @@ def find_model(model: str | os.PathLike[str], task: Any) -> Path:
     return path
 
 
-def load_model(path: Path, task: Any) -> Model:
+def load_model(path: Path, task: Task) -> Model:
     """Read a model file for a task. It holds numbers and names, and no code."""
-    return _load(path.absolute(), path.stat().st_mtime_ns, task)
+    status = path.stat()
+    file = _read(path.absolute(), status.st_mtime_ns, status.st_size)
+    if (trained_for := file.card["task"]) != (name := registry.name_of("task", task)):
+        raise InputError(f"{path} was trained for the task {trained_for!r}, not for {name!r}")
+    recipe = _recipe(task, file.card["recipe"])
+    return _model(file, task, recipe, getattr(recipe.build, "__code__", None))
 
 
-@lru_cache(maxsize=8)
-def _load(path: Path, modified: int, task: Any) -> Model:
+@dataclass(frozen=True, eq=False)
+class _File:
+    path: Path
+    card: dict[str, Any]
+    weights: bytes
+
+
+@lru_cache(KEPT)
+def _read(path: Path, modified: int, size: int) -> _File:
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(item.file_size for item in archive.infolist()) > MAX_BYTES:
                 raise ValueError("it unpacks to over 1 GB")
-            card, weights = json.loads(archive.read(CARD)), archive.read(WEIGHTS)
-        version, trained_for = card["format"], card["task"]
-    except (OSError, zipfile.BadZipFile, KeyError, ValueError, TypeError) as error:
-        raise InputError(f"{path} is not a model made by `astrobnn train`: {error}") from error
-    if version > FORMAT:
-        raise InputError(f"{path} has model format {version}. Upgrade astrobnn to read it")
-    if trained_for != (name := registry.name_of("task", task)):
-        raise InputError(f"{path} was trained for the task {trained_for!r}, not for {name!r}")
-    return Model(
-        card,
-        weights,
-        replace(task, **card["options"]),
-        _recipe(task, card["recipe"], card["settings"]),
-    )
+            card = json.loads(archive.read(CARD))
+            if card["format"] <= FORMAT:
+                check_card(card)
+                return _File(path, card, archive.read(WEIGHTS))
+    except Exception as error:  # zipfile reports damage with errors of many types
+        raise InputError(
+            f"{path} is damaged, or is not a model made by `astrobnn train`: {error}"
+        ) from error
+    raise InputError(f"{path} has model format {card['format']}. Upgrade astrobnn to read it")
 
 
-def _recipe(task: Any, name: str, settings: dict[str, Any]) -> Recipe:
+@cached_by_value
+def _model(file: _File, task: Task, recipe: type[Recipe[Any]], build: CodeType | None) -> Model:
+    """`build` is in the key because a notebook's autoreload changes a class in place."""
+    card = file.card
+    try:
+        trained, plan = as_trained(task, card["options"]), recipe(**card["settings"])
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{file.path} is damaged, or is for another version of its task: {error}"
+        ) from error
+    return Model(card, file.weights, trained, plan)
+
+
+def _recipe(task: Task, name: str) -> type[Recipe[Any]]:
     recipes = task.recipes() if isinstance(task, HasRecipes) else {"default": StampRecipe}
     if name not in recipes:
         raise InputError(f"unknown recipe {name!r}. This task has: {', '.join(recipes)}")
-    return recipes[name](**settings)
+    return recipes[name]
 
 
 def train(
-    task: Any,
+    task: str | Task | type[Task],
     output: str | os.PathLike[str],
     *,
     recipe: str = "default",
@@ -113,29 +136,39 @@ def train(
     **options
         Fields of the task, such as ``ranges``, or of the recipe, such as ``steps``.
     """
-    task = registry.load("task", task)
-    task, plan = registry.with_options(options, task, _recipe(task, recipe, {}))
-    if not isinstance(task, Simulates):
+    loaded = registry.load("task", task)
+    loaded, plan = registry.with_options(options, loaded, _recipe(loaded, recipe)())
+    simulates = isinstance(loaded, Simulates)
+    if not simulates:
         raise InputError(
-            f"the task {registry.name_of('task', task)!r} has no simulator to train on"
+            f"the task {registry.name_of('task', loaded)!r} has no simulator to train on"
         )
     output = writable(output, overwrite)
+    recorded_options(loaded)  # so that what cannot be recorded is refused before the work
     from astrobnn.networks.training import fit_network
 
     checkpoint = output.with_name(output.name + ".checkpoint.npz")
     network, history = fit_network(
-        task, plan, seed, checkpoint, lambda done, status: progress(done, plan.steps, status)
+        loaded, plan, seed, checkpoint, lambda done, status: progress(done, plan.steps, status)
     )
-    save_model(output, task, recipe, plan, seed, network, history)
+    save_model(output, loaded, recipe, plan, seed, network, history)
     checkpoint.unlink()
     return output
 
 
 def save_model(
-    output: Path, task: Any, name: str, recipe: Recipe, seed: int, network: Any, history: list[Any]
+    output: Path,
+    task: Task,
+    name: str,
+    recipe: Recipe[Any],
+    seed: int,
+    network: Any,
+    history: list[Any],
 ) -> None:
     """Score a network on fresh examples, and write it with its card."""
     import jax
+
+    from astrobnn.networks.backend import standard_keras
 
     rng = np.random.default_rng([seed, 0, 1])
     count = max(min(VALIDATION, recipe.steps * recipe.batch) // recipe.batch, 1)
@@ -147,15 +180,13 @@ def save_model(
             {key: batch[key].astype("float32") for key in network.input},
         )[0]
     )
-    scores = [recipe.loss(forward(batch), batch) for batch in batches]
+    with standard_keras():
+        scores = [recipe.loss(forward(batch), batch) for batch in batches]
     card = {
         "format": FORMAT,
         "astrobnn": __version__,
         "task": registry.name_of("task", task),
-        # A folder's place on the trainer's machine means nothing elsewhere.
-        "options": {
-            k: Path(v).name if isinstance(v, str | Path) else v for k, v in asdict(task).items()
-        },
+        "options": recorded_options(task),
         "recipe": name,
         "settings": asdict(recipe),
         "seed": seed,

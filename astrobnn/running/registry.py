@@ -93,9 +93,16 @@ def with_options(options: dict[str, Any], *owners: Any) -> list[Any]:
     ]
 
 
-def configure(task: Any, backend: Any, options: dict[str, Any]) -> tuple[Task, Estimator]:
+def configure(
+    task: str | Task | type[Task],
+    backend: str | Estimator | type[Estimator],
+    options: dict[str, Any],
+) -> tuple[Task, Estimator]:
     """A task and a backend that work together, with their options."""
-    task, backend = with_options(options, load("task", task), load("backend", backend))
+    return _matched(*with_options(options, load("task", task), load("backend", backend)))
+
+
+def _matched(task: Task, backend: Estimator) -> tuple[Task, Estimator]:
     missing = [need.__name__ for need in backend.requires if not isinstance(task, need)]
     if missing:
         working = [name for name in plugins("backend") if _suits(name, task)]

@@ -1,5 +1,6 @@
 import json
 import zipfile
+from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from toy import Level
 
 import astrobnn
 from astrobnn.networks import training
+from astrobnn.running.models import load_model
 
 
 class Stop(Exception):
@@ -67,3 +69,32 @@ def test_wrong_models_are_refused(model, tmp_path):
         astrobnn.fit(image, Level(), model=tmp_path / "new.zip")
     with pytest.raises(astrobnn.InputError, match="not a model"):
         astrobnn.fit(image, model=__file__)
+
+
+def test_a_damaged_checkpoint_is_named(tmp_path):
+    (tmp_path / "a.zip.checkpoint.npz").write_bytes(b"PK\3\4 cut short")
+    with pytest.raises(astrobnn.InputError, match=r"checkpoint\.npz is damaged"):
+        astrobnn.train(Level(), tmp_path / "a.zip")
+
+
+@dataclass(frozen=True)
+class WithLists(Level):
+    levels: list = field(default_factory=lambda: [1, 2])
+    weights: object = field(default_factory=lambda: np.ones(2))
+    filter: str = "HST/F814W"
+
+
+def test_options_may_be_lists_and_arrays(tmp_path):
+    trained = {"levels": [3, 4], "weights": np.arange(3.0)}
+    path = astrobnn.train(WithLists(), tmp_path / "a.zip", steps=1, batch=8, **trained)
+    image = np.random.default_rng(0).normal(size=(12, 12))
+    assert astrobnn.fit(image, WithLists(), model=path).meta["options"]["levels"] == [1, 2]
+    model = load_model(path, WithLists())
+    assert model is load_model(path, WithLists())
+    assert (model.task.levels, model.task.weights.sum()) == ([3, 4], 3)
+    assert model.task.filter == "HST/F814W"
+
+
+def test_an_option_that_no_card_can_hold_is_refused_before_training(tmp_path):
+    with pytest.raises(astrobnn.InputError, match="cannot record"):
+        astrobnn.train(WithLists(weights=len), tmp_path / "a.zip", progress=stop_at(0))

@@ -14,6 +14,7 @@ from astrobnn.images.observation import Observation
 from astrobnn.networks.recipe import Arrays, Recipe
 from astrobnn.plugins.lens.field import RANGES, SIZE
 from astrobnn.plugins.lens.grid import draw_from_grid
+from astrobnn.plugins.lens.recipe import LensOptions
 from astrobnn.plugins.lens.simulator import simulate
 
 BINS, PASSES = 100, 200
@@ -35,7 +36,7 @@ def _turned(images: np.ndarray, index: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class FaginRecipe(Recipe):
+class FaginRecipe(Recipe[LensOptions]):
     """A Flipout SE-ResNet-18 with two heads of 100 bins, on the paper's tidy lenses."""
 
     #: 2,000 epochs of 230,000 images.
@@ -44,7 +45,7 @@ class FaginRecipe(Recipe):
     learning_rate: float = 1e-3
     reuse: int = 4
 
-    def build(self, task: Any, seed: int) -> Any:
+    def build(self, task: LensOptions, seed: int) -> Any:
         """The network."""
         from astrobnn.plugins.lens.network import se_resnet18
 
@@ -64,7 +65,7 @@ class FaginRecipe(Recipe):
         """Brought in over the first 5% of the run, up to one over the paper's images seen."""
         return min(step / (0.05 * self.steps), 1) / (2000 * 230_000)
 
-    def examples(self, task: Any, rng: np.random.Generator, count: int) -> Arrays:
+    def examples(self, task: LensOptions, rng: np.random.Generator, count: int) -> Arrays:
         """Images with their peak at one."""
         mocks = list(simulate(rng, count, task.sources, task.psfs, task.resolution, untidy=False))
         position = [
@@ -95,7 +96,7 @@ class FaginRecipe(Recipe):
         loss = BALANCE * divergence + (1 - BALANCE) * entropy(found)
         return {"loss": loss, "mse_log_variance": squares[:, 0], "mse_beta": squares[:, 1]}
 
-    def encode(self, task: Any, observation: Observation) -> Arrays:
+    def encode(self, task: LensOptions, observation: Observation) -> Arrays:
         """The eight views, 25 times each."""
         image = np.where(observation.mask, 0, observation.data)[None, ..., None]
         return {
@@ -106,7 +107,7 @@ class FaginRecipe(Recipe):
 
     def decode(
         self,
-        task: Any,
+        task: LensOptions,
         outputs: np.ndarray,
         encoded: Arrays,
         observation: Observation,

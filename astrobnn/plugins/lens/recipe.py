@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -43,6 +43,17 @@ _used = np.flatnonzero(np.add.outer(*2 * [np.arange(DEGREE + 1)]) <= DEGREE)[1:]
 EXTRAS = 9
 
 
+class LensOptions(Protocol):
+    """What a recipe reads of the lens task, whose module imports the recipes."""
+
+    @property
+    def resolution(self) -> float: ...
+    @property
+    def sources(self) -> str | None: ...
+    @property
+    def psfs(self) -> str | None: ...
+
+
 def polynomials(log_variance: Any, beta: Any) -> np.ndarray:
     """Legendre products over the training ranges."""
     u, v = (
@@ -58,7 +69,7 @@ def _basis() -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class PolarRecipe(Recipe):
+class PolarRecipe(Recipe[LensOptions]):
     """Three Flipout heads on one trunk, trained with the log score."""
 
     steps: int = 21_000
@@ -66,13 +77,13 @@ class PolarRecipe(Recipe):
     learning_rate: float = 3e-3
     reuse: int = 4
 
-    def build(self, task: Any, seed: int) -> Any:
+    def build(self, task: LensOptions, seed: int) -> Any:
         """The network."""
         from astrobnn.plugins.lens.network import polar_network
 
         return polar_network(seed, [len(_used)] * len(MEMBERS) + [EXTRAS])
 
-    def examples(self, task: Any, rng: np.random.Generator, count: int) -> Arrays:
+    def examples(self, task: LensOptions, rng: np.random.Generator, count: int) -> Arrays:
         """Mocks, a few of them without arcs."""
         rows = []
         for mock in simulate(
@@ -139,7 +150,7 @@ class PolarRecipe(Recipe):
             "mse_beta": squares[:, 1],
         }
 
-    def encode(self, task: Any, observation: Observation) -> Arrays:
+    def encode(self, task: LensOptions, observation: Observation) -> Arrays:
         """The eight flips and quarter turns."""
         assert observation.position is not None and observation.psf is not None
         if not np.isclose(observation.pixel_scale or 0, task.resolution, rtol=0.02):
@@ -155,7 +166,7 @@ class PolarRecipe(Recipe):
 
     def decode(
         self,
-        task: Any,
+        task: LensOptions,
         outputs: np.ndarray,
         encoded: Arrays,
         observation: Observation,

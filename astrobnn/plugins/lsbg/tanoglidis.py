@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -23,6 +24,13 @@ _RANGES = np.array([*simulator.PAPER_RANGES.values(), (0, 180)])
 _MIDDLE, _SPREAD = _RANGES.mean(1), np.ptp(_RANGES, axis=1) / 12**0.5
 
 
+class GalaxyTask(Protocol):
+    """What the recipe uses of the lsbg task, whose module imports the recipes."""
+
+    def __init__(self, *, ranges: Any) -> None: ...
+    def training_priors(self, observation: Observation) -> tuple[Priors, Mapping[str, Any]]: ...
+
+
 def _inputs(observation: Observation) -> Arrays:
     image = ((observation.data - simulator.PAPER_SKY) / simulator.PAPER_SKY**0.5).astype("f4")
     return {"image": image[..., None] * ~observation.mask[..., None]}
@@ -38,7 +46,7 @@ def _values(points: np.ndarray) -> Values:
 
 
 @dataclass(frozen=True)
-class TanoglidisRecipe(Recipe):
+class TanoglidisRecipe(Recipe[GalaxyTask]):
     """Five Flipout convolutions, a dense layer and a 5-D Gaussian, for the paper's mocks alone."""
 
     #: 150 epochs of 150,000 images.
@@ -47,7 +55,7 @@ class TanoglidisRecipe(Recipe):
     learning_rate: float = 0.2
     reuse: int = 16
 
-    def build(self, task: Any, seed: int) -> Any:
+    def build(self, task: GalaxyTask, seed: int) -> Any:
         """The network of the authors' notebook."""
         from astrobnn.networks.backend import keras
         from astrobnn.networks.layers import Layers
@@ -73,7 +81,7 @@ class TanoglidisRecipe(Recipe):
         """One over the size of the paper's training set."""
         return 1 / 150_000
 
-    def examples(self, task: Any, rng: np.random.Generator, count: int) -> Arrays:
+    def examples(self, task: GalaxyTask, rng: np.random.Generator, count: int) -> Arrays:
         """The paper's mocks, whatever the task's ranges."""
         images, targets = [], []
         for observation, truth in simulator.paper_mocks(rng, count, simulator.QUICK):
@@ -88,7 +96,7 @@ class TanoglidisRecipe(Recipe):
         """The negative log density of the truth."""
         return gaussian_loss(outputs, batch["target"])
 
-    def encode(self, task: Any, observation: Observation) -> Arrays:
+    def encode(self, task: GalaxyTask, observation: Observation) -> Arrays:
         """The raw counts, for each of 400 passes."""
         sky = np.percentile(observation.data, 25)
         if observation.data.shape != (64, 64) or not 0.7 < sky / simulator.PAPER_SKY < 1.3:
@@ -97,7 +105,7 @@ class TanoglidisRecipe(Recipe):
 
     def decode(
         self,
-        task: Any,
+        task: GalaxyTask,
         outputs: np.ndarray,
         encoded: Arrays,
         observation: Observation,
