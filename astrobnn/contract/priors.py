@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from astropy import units as u
 
+from astrobnn.contract import tfp
 from astrobnn.errors import InputError
 
 if TYPE_CHECKING:
@@ -108,19 +110,20 @@ class Distribution(Prior):
     distribution: Any
     limits: tuple[float, float] = (-math.inf, math.inf)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (tfp.dumps(self.distribution), self.limits)
+
     @cached_property
     def _summary(self) -> tuple[Any, ...]:
         import jax
 
-        bijector = self.distribution.experimental_default_event_space_bijector()
-        ends = np.sort(np.asarray(bijector.forward(np.array([-1e30, 1e30], "f4")), float))
         sample = np.asarray(self.distribution.sample(4000, seed=jax.random.PRNGKey(0)), float)
         low, middle, high = np.percentile(sample, [2.5, 50, 97.5])
         return (
-            np.clip(ends, *self.limits),
+            np.clip(tfp.support(self.distribution), *self.limits),
             middle,
             (high - low) / 3,
-            jax.jit(self.distribution.log_prob),
+            jax.jit(tfp.log_density(self.distribution)),
         )
 
     def bounds(self, values: Values) -> tuple[Any, Any]:
@@ -138,11 +141,14 @@ class Distribution(Prior):
         return np.asarray(self._summary[3](padded), float)[: np.size(x)].reshape(np.shape(x))
 
     def describe(self) -> dict[str, Any]:
-        """The class name, and the parameters that are numbers."""
-        numbers = {k: np.asarray(v) for k, v in self.distribution.parameters.items()}
-        return {"name": type(self.distribution).__name__} | {
-            key: value.tolist() for key, value in numbers.items() if value.dtype.kind in "iuf"
-        }
+        """The class name, and the parameters that are numbers or other distributions."""
+        return tfp.describe(self.distribution)
+
+
+@lru_cache(maxsize=32)
+def _unpickled(distribution: bytes, limits: tuple[float, float]) -> Distribution:
+    """Cached, so that a worker compiles a density once and not for every batch."""
+    return Distribution(pickle.loads(distribution), limits)
 
 
 @dataclass(frozen=True)
@@ -217,6 +223,14 @@ def _read_prior(value: Any, parameter: Parameter) -> Prior:
             raise InputError(
                 f"{label} must be a scalar distribution from tensorflow_probability.substrates.jax"
             )
+        try:
+            low, high = np.clip(tfp.support(value), *parameter.limits)
+        except ValueError as error:
+            raise InputError(
+                f"{label} must be continuous. To fix the parameter, give a number"
+            ) from error
+        if low >= high:
+            raise InputError(f"{label} lies beyond what the model allows: {parameter.limits}")
         return Distribution(value, parameter.limits)
     try:
         ends = u.Quantity(value, None if parameter.unit == "image" else parameter.unit).value

@@ -1,11 +1,15 @@
+import pickle
+
 import numpy as np
 import pytest
 from astropy import units as u
 from mocks import PLAIN, galaxy
 from scipy import stats
-from tensorflow_probability.substrates.jax import distributions as tfd
+from tensorflow_probability.substrates.jax import bijectors as tfb, distributions as tfd
+from toy import RenderedLevel
 
 import astrobnn
+from astrobnn.contract.priors import log_prior, read_priors
 
 FAINT = galaxy(flux=500)
 
@@ -72,3 +76,65 @@ def test_the_network_alone_is_flagged_when_few_of_its_draws_survive():
         "few_draws"
         in astrobnn.fit(galaxy(), priors={"n": 4}, refine=False, mask_neighbors=False).flags
     )
+
+
+ODDS = tfd.Categorical(probs=[0.3, 0.7])
+#: Each with its two components in SciPy.
+MIXTURES = {
+    "normals": (
+        tfd.MixtureSameFamily(ODDS, tfd.Normal([-0.5, 0.4], [0.1, 0.3])),
+        (stats.norm(-0.5, 0.1), stats.norm(0.4, 0.3)),
+    ),
+    "a gap": (
+        tfd.MixtureSameFamily(ODDS, tfd.Uniform([-1.0, 0.1], [-0.1, 2.0])),
+        (stats.uniform(-1, 0.9), stats.uniform(0.1, 1.9)),
+    ),
+    "other supports": (
+        tfd.Mixture(ODDS, [tfd.Normal(-0.3, 0.2), tfd.Exponential(3.0)]),
+        (stats.norm(-0.3, 0.2), stats.expon(0, 1 / 3)),
+    ),
+    "transformed": (
+        tfb.Exp()(tfd.MixtureSameFamily(ODDS, tfd.Normal([-2.0, -1.0], 0.3))),
+        (stats.lognorm(0.3, 0, np.exp(-2)), stats.lognorm(0.3, 0, np.exp(-1))),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MIXTURES)
+def test_a_mixture_has_scipys_density_also_in_a_worker(name):
+    mixture, (first, second) = MIXTURES[name]
+    priors = read_priors({"level": mixture}, RenderedLevel.parameters)
+    x = np.random.default_rng(0).uniform(-2, 3, 200)
+    for each in (priors, pickle.loads(pickle.dumps(priors))):
+        assert np.exp(log_prior(each, {"level": x})) == pytest.approx(
+            0.3 * first.pdf(x) + 0.7 * second.pdf(x), rel=1e-3, abs=1e-9
+        )
+
+
+@pytest.mark.parametrize("name", ["normals", "a gap"])
+def test_a_mixture_prior_gives_the_closed_form_posterior(name):
+    mixture, (first, second) = MIXTURES[name]
+    image = astrobnn.Observation(
+        np.zeros((12, 12)), np.full((12, 12), 6.0), np.zeros((12, 12), bool)
+    )
+    posterior = astrobnn.fit(image, RenderedLevel(), "emcee", priors={"level": mixture})
+    x = np.linspace(-3, 3, 6001)
+    cumulative = np.cumsum((0.3 * first.pdf(x) + 0.7 * second.pdf(x)) * stats.norm(0, 0.5).pdf(x))
+    distance = stats.kstest(
+        posterior.draws["level"], lambda at: np.interp(at, x, cumulative / cumulative[-1])
+    )
+    assert distance.statistic < 0.1
+    assert posterior.meta["priors"]["level"]["mixture_distribution"]["probs"] == [0.3, 0.7]
+
+
+@pytest.mark.parametrize(
+    ("prior", "message"),
+    [
+        (tfd.Poisson(2.0), "continuous"),
+        (tfd.Deterministic(2.0), "continuous"),
+        (tfd.Uniform(-2.0, -1.0), "beyond"),
+    ],
+)
+def test_a_distribution_that_cannot_be_a_prior_is_refused(prior, message):
+    with pytest.raises(astrobnn.InputError, match=message):
+        astrobnn.fit(FAINT, priors={"n": prior})
