@@ -2,28 +2,37 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from astropy.table import QTable
 
+from astrobnn.contract.estimator import Estimator
 from astrobnn.contract.priors import Values
-from astrobnn.contract.task import Injects, Parameter, Simulates
+from astrobnn.contract.task import Injects, Parameter, Simulates, Task
 from astrobnn.errors import InputError
 from astrobnn.images.files import open_image
 from astrobnn.images.inputs import MAX_SIDE, MIN_SIDE
 from astrobnn.images.observation import Observation
-from astrobnn.images.stamps import Image, window
 from astrobnn.results.figures import label, panels
 from astrobnn.results.posterior import Posterior
 from astrobnn.running.job import Job
-from astrobnn.running.workers import in_order
+from astrobnn.running.workers import Observed, in_order
+from astrobnn.survey.catalog.tiles import Tile, first_band, stamp_at
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+#: A stamp with more than this share masked in any band is passed over, as an astronomer would.
+MOST_MASKED = 0.3
+#: Places tried for each object: enough for a tile of which nine tenths are empty.
+TRIES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +134,7 @@ class Calibration:
             curve.set(
                 title=label(name, self.units[name]), xlabel="Stated probability", ylabel="Coverage"
             )
-            ranks.hist(rank[np.isfinite(rank)], 10, (0, 1))
+            ranks.hist(rank[np.isfinite(rank)], bins=10, range=(0, 1))
             ranks.axhline(count / 10, color="k", linestyle=":")
             ranks.set(xlabel="Rank of the truth", ylabel="Fits")
             scatter.errorbar(
@@ -137,12 +146,13 @@ class Calibration:
 
 
 def calibrate(
-    task: Any = "lsbg",
-    backend: Any = "bnn",
+    task: str | Task | type[Task] = "lsbg",
+    backend: str | Estimator | type[Estimator] = "bnn",
     *,
     count: int = 200,
     image: Any = None,
     size: int = 64,
+    workers: int | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
     **keywords: Any,
 ) -> Calibration:
@@ -155,67 +165,94 @@ def calibrate(
     count
         How many mocks. A 68% coverage is then known to 0.47 over its square root.
     image
-        An image or a path. Objects are put at random places on it, whatever is there already.
+        An image or a path, or a dict of those by band. Objects are put at random places on it,
+        whatever is there already.
     size
-        The side of the stamps cut from `image`, in pixels.
+        The side of the stamps cut from `image`, in pixels of its first band.
+    workers
+        The most mocks to fit at once. The default is one for each core.
     progress
         Called with the fits done and the fits in all.
     **keywords
         Those of `fit`.
     """
     job = Job.configure(task, backend, **keywords)
-    simulator: Any = job.task
-    if not isinstance(job.task, Simulates if image is None else Injects):
-        raise InputError(
-            f"the task {job.meta['task']!r} cannot "
-            f"{'simulate' if image is None else 'inject objects into'} an image"
-        )
-    if count < 1:
-        raise InputError(f"count is {count}. Give a whole number from 1 up")
-    rng, truths = np.random.default_rng([job.seed, 0, 1]), {}
+    if not isinstance(count, Integral) or count < 1:
+        raise InputError(f"count is {count!r}. Give a whole number from 1 up")
+    rng = np.random.default_rng([job.seed, 0, 1])
+    mocks = (
+        _simulations(job, count, rng)
+        if image is None
+        else _injections(job, image, size, count, rng)
+    )
+    first = next(mocks)
+    truths = deque[Values]()
 
-    def work() -> Iterator[Observation]:
-        mocks = (
-            simulator.simulate(rng, count)
-            if image is None
-            else _injections(job, image, size, count, rng)
-        )
-        for row, (observation, truth) in enumerate(mocks):
-            truths[row] = job.task.complete(truth, observation)
-            yield observation
+    def work() -> Iterator[Observation | Observed]:
+        for observation, truth in itertools.chain([first], mocks):
+            truths.append(job.task.complete(truth, observation))
+            # The keywords have already been applied to a stamp of the user's image.
+            yield observation if image is None else Observed(observation)
 
     def pairs() -> Iterator[tuple[Posterior, Values]]:
-        for row, posterior in enumerate(in_order(job, work(), count)):
+        for row, posterior in enumerate(in_order(job, work(), count, workers)):
             progress(row + 1, count)
-            yield posterior, truths.pop(row)
+            yield posterior, truths.popleft()
 
-    return Calibration.of(pairs(), job.task.parameters)
+    return Calibration.of(pairs(), job.task.columns(first[0]))
+
+
+def _simulations(
+    job: Job, count: int, rng: np.random.Generator
+) -> Iterator[tuple[Observation, Values]]:
+    """The task's own mocks, which must have the bands that were asked for."""
+    if not isinstance(job.task, Simulates):
+        raise InputError(f"the task {job.meta['task']!r} cannot simulate an image")
+    several = len(getattr(job.task, "bands", None) or ()) > 1
+    for observation, truth in job.task.simulate(rng, count):
+        if (several or getattr(job.task, "reference_band", None)) and not observation.others:
+            raise InputError(
+                f"the task {job.meta['task']!r} simulates one band. To calibrate a fit of several, "
+                "give an image of them: a dict by band, or a file with bands="
+            )
+        yield observation, truth
+
+
+def _tile(job: Job, image: Any) -> Tile:
+    """The user's image, with a source for each band."""
+    bands, planes = getattr(job.task, "bands", None), job.keywords.planes
+    if bands and not isinstance(image, Mapping):
+        if not isinstance(image, str | os.PathLike):
+            raise InputError("bands= needs several bands: a dict of images, or a file of them")
+        for band in bands:  # a tile would take a file of one image for each of them
+            open_image(image, **{"band": band, **planes}).close()
+    return Tile.of(image, bands, planes, None)
 
 
 def _injections(
     job: Job, image: Any, size: int, count: int, rng: np.random.Generator
 ) -> Iterator[tuple[Observation, Values]]:
-    source = (
-        open_image(image, **job.keywords.planes)
-        if isinstance(image, str | os.PathLike)
-        else Image.of(image)
-    )
-    height, width = source.science.shape
-    if not MIN_SIDE <= size <= min(height, width, MAX_SIDE):
-        raise InputError(
-            f"size is {size}. It must be from {MIN_SIDE} to the image's shorter side, "
-            f"{min(height, width)}"
-        )
-    made, problem = 0, "they are mostly masked"
-    for _ in range(20 * count):
-        y, x = rng.integers((height - size + 1, width - size + 1)) + (size - 1) / 2
-        try:
-            sky = job.observe(source.read(window(x, y, (size, size))))
-        except InputError as error:
-            problem = str(error)
-            continue
-        if sky.mask.mean() < 0.3:
-            yield job.task.inject(rng, sky)  # type: ignore[attr-defined]
-            if (made := made + 1) == count:
-                return
+    """Stamps from random places, each with an object added to all of its bands."""
+    if not isinstance(job.task, Injects):
+        raise InputError(f"the task {job.meta['task']!r} cannot inject objects into an image")
+    with _tile(job, image).opened() as images:
+        height, width = first_band(images, job).science.shape
+        if not MIN_SIDE <= size <= min(height, width, MAX_SIDE):
+            raise InputError(
+                f"size is {size}. It must be from {MIN_SIDE} to the image's shorter side, "
+                f"{min(height, width)}"
+            )
+        made, problem = 0, "they are mostly masked"
+        for _ in range(TRIES * count):
+            y, x = rng.integers((height - size + 1, width - size + 1)) + (size - 1) / 2
+            try:
+                sky, _ = stamp_at(job, images, x, y, size)
+            except InputError as error:
+                problem = str(error)
+                continue
+            if all(band.mask.mean() < MOST_MASKED for band in sky.bands):
+                # As in `fit`, the task must find the object for itself.
+                yield job.task.inject(rng, replace(sky, position=None))
+                if (made := made + 1) == count:
+                    return
     raise InputError(f"too few stamps of the image can be used: {problem}")
