@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from astrobnn.contract.estimator import Estimator
@@ -12,7 +13,7 @@ from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
 from astrobnn.results.posterior import Posterior
 from astrobnn.running.job import Job
-from astrobnn.running.workers import in_order
+from astrobnn.running.workers import in_order, where_jax_runs
 
 
 def fit(
@@ -78,6 +79,10 @@ def fit(
         "seed": seed,
     }
     job = Job.configure(task, backend, **keywords, **options)
+    return where_jax_runs(partial(_fit, job, image))
+
+
+def _fit(job: Job, image: Any) -> Posterior:
     with job.running():
         return job.fit(job.prepare(job.observe(image)), 0)
 

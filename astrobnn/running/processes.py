@@ -72,6 +72,29 @@ class Process:
             self._executor, self.started = None, float("inf")
 
 
+class _Forks:
+    """Notes whether this process is a fork of one in which JAX had started.
+
+    JAX's threads do not survive a fork, so it would wait for them for ever.
+    """
+
+    def __init__(self) -> None:
+        self.broke_jax = self._jax_started = False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(before=self._before, after_in_child=self._after)
+
+    def _before(self) -> None:
+        # Every public way to ask would start it.
+        bridge = sys.modules.get("jax._src.xla_bridge")
+        self._jax_started = bool(getattr(bridge, "_backends", None))
+
+    def _after(self) -> None:
+        self.broke_jax = self._jax_started
+
+
+FORKS = _Forks()
+
+
 def standing(count: int) -> list[Process]:
     """The first `count` of the workers that all jobs share. None holds code since edited."""
     processes = _standing(os.getpid())

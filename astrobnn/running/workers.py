@@ -16,7 +16,7 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 from numbers import Integral
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
 import loky
 import numpy as np
@@ -26,7 +26,7 @@ from astrobnn.errors import InputError
 from astrobnn.images.observation import Observation
 from astrobnn.results.posterior import Posterior
 from astrobnn.running.job import Job
-from astrobnn.running.processes import Process, standing
+from astrobnn.running.processes import FORKS, Process, standing
 
 #: Images that keep this process busy for as long as another takes to start: with the likelihood,
 #: and with a network alone.
@@ -34,6 +34,7 @@ MANY_EXACT, MANY_QUICK = 64, 640
 #: Threads gain only while compiled code runs, and one process can feed only so many others.
 MOST_THREADS, MOST_PROCESSES = 4, 16
 
+Result = TypeVar("Result")
 #: Rows, each with the function that gives its observation.
 Batch = list[tuple[int, Callable[[], Observation]]]
 
@@ -45,6 +46,24 @@ class WorkerDied(InputError):
 def _start(job: Job) -> None:
     """Fails if a process cannot take the job, which then stays in this one."""
     job.backend.check(job.task)
+
+
+def where_jax_runs(call: Callable[[], Result]) -> Result:
+    """Make a call here or, if a fork has left JAX unable to run here, in a new process."""
+    if not FORKS.broke_jax:
+        return call()
+    # A Pool's daemons are denied children lest they leave orphans, and ours end with their parent.
+    multiprocessing.current_process().daemon = False
+    return standing(1)[0].run(partial(_with_arrays, call))
+
+
+def _with_arrays(call: Callable[[], Result]) -> Result:
+    """Render each posterior's model now, as its receiver cannot."""
+    result = call()
+    for each in result if isinstance(result, list) else [result]:
+        if isinstance(each, Posterior):
+            _ = each.arrays
+    return result
 
 
 class Crew(ThreadPoolExecutor):
@@ -92,7 +111,7 @@ class Crew(ThreadPoolExecutor):
 
     def _here(self, call: Callable[[], Any]) -> Any:
         with self._room_here:
-            return call()
+            return where_jax_runs(call)
 
     def _there(self, process: Process, call: Callable[[], Any]) -> Any:
         try:
@@ -135,7 +154,9 @@ def workers(job: Job, count: int, most: int | None = None) -> Iterator[Crew]:
     import jax
 
     cores, backend = _cores(most), job.backend
-    if (
+    if FORKS.broke_jax:
+        crew = Crew(job, 1, 0)
+    elif (
         count >= (MANY_EXACT if backend.exact else MANY_QUICK)
         and jax.default_backend() == "cpu"
         # A daemon, such as a worker of a multiprocessing.Pool, may have no children.

@@ -7,6 +7,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +24,7 @@ from astrobnn.images.observation import Observation
 from astrobnn.results.figures import label, panels
 from astrobnn.results.posterior import Posterior
 from astrobnn.running.job import Job
-from astrobnn.running.workers import Observed, in_order
+from astrobnn.running.workers import Observed, in_order, where_jax_runs
 from astrobnn.survey.catalog.tiles import Tile, first_band, stamp_at
 
 if TYPE_CHECKING:
@@ -179,6 +180,17 @@ def calibrate(
     job = Job.configure(task, backend, **keywords)
     if not isinstance(count, Integral) or count < 1:
         raise InputError(f"count is {count!r}. Give a whole number from 1 up")
+    return where_jax_runs(partial(_calibrate, job, count, image, size, workers, progress))
+
+
+def _calibrate(
+    job: Job,
+    count: int,
+    image: Any,
+    size: int,
+    workers: int | None,
+    progress: Callable[[int, int], None],
+) -> Calibration:
     rng = np.random.default_rng([job.seed, 0, 1])
     mocks = (
         _simulations(job, count, rng)

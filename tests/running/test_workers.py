@@ -236,3 +236,24 @@ if __name__ == "__main__":
 """
     result = run_script(tmp_path, script)
     assert (result.stdout, result.stderr) == ("64 64\n", "")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_pool_that_is_forked_after_a_first_fit_gives_the_same_answers(tmp_path):
+    script = """
+import multiprocessing
+import astrobnn
+from mocks import PLAIN, galaxy
+
+def answers():
+    posteriors = [astrobnn.fit(galaxy(), **PLAIN), *astrobnn.fit_many([galaxy(1)], **PLAIN)]
+    return [float(p.arrays["model"].sum() + p.draws["n"].mean()) for p in posteriors]
+
+print(*answers())
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(*pool.apply_async(answers).get(150))
+"""
+    result = run_script(tmp_path, script)
+    assert result.returncode == 0, result.stderr
+    here, there = np.loadtxt(result.stdout.splitlines())
+    assert there == pytest.approx(here, rel=1e-3)
