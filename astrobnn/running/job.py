@@ -141,7 +141,9 @@ class Job:
             return self.failure(str(error), row)
         except Exception as error:  # one odd image must not end a run of a million
             log.debug(f"row {row} failed", exc_info=True)
-            return self.failure(f"unexpected {type(error).__name__}: {error}", row)
+            failure = self.failure(f"unexpected {type(error).__name__}: {error}", row)
+            retry = {"retry": True} if isinstance(error, MemoryError) else {}
+            return replace(failure, meta={**failure.meta, **retry})
 
     def _given(self, observation: Observation) -> Priors:
         """The user's priors. Those for one band are read once, when its name is first seen."""
