@@ -42,3 +42,8 @@ EDGE = declare(
 BAD_PIXELS = declare(
     "bad_pixels", "The object's centre is on masked or missing pixels. Look at the fit."
 )
+DUPLICATE = declare(
+    "duplicate",
+    "The fit is of an object that another row of the catalogue has, and the message says which. "
+    "Count the object once, from that row.",
+)
