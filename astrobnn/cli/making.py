@@ -56,10 +56,13 @@ def train(output: str, **given: Any) -> None:
     Example:
       astrobnn train --set 'ranges={"n": [0.5, 2], "snr": [20, 200]}' -o dwarfs.zip
     """
+    from astrobnn.atomic import exclusive, keep_apart, writable
     from astrobnn.running import models
 
-    with progress_bar("Training", "steps") as advance:
-        models.train(output=output, progress=advance, **options.keywords(given))
+    path, keywords = writable(output, overwrite=True), options.keywords(given)
+    keep_apart([path], given["settings"])
+    with exclusive(path), progress_bar("Training", "steps") as advance:
+        models.train(output=output, progress=advance, **keywords)
     click.echo(f"Saved {output}")
 
 
@@ -85,27 +88,30 @@ def calibrate(
     Example:
       astrobnn calibrate tile.fits --psf psf.fits --figure coverage.png
     """
-    from astrobnn.atomic import writable
+    from astrobnn.atomic import exclusive, keep_apart, replacing, writable, writable_figure
     from astrobnn.results.table_file import result_format, write_results
     from astrobnn.survey import calibration
 
-    if output:
-        result_format(writable(output, overwrite))
-    if figure:
-        writable(figure, overwrite)
+    table_path = writable(output, overwrite) if output else None
+    if table_path:
+        result_format(table_path)
+    figure_path = writable_figure(figure, overwrite) if figure else None
     keywords = options.keywords(given)
+    keep_apart([table_path, figure_path], [image, keywords])
     planes = options.take_planes(keywords)
-    with progress_bar("Fitting", "mocks") as advance:
-        result = calibration.calibrate(image=image, planes=planes, progress=advance, **keywords)
-    show_table(table := result.table())
-    click.echo(
-        f"\n{table.meta['fits']} fits, of which {table.meta['flagged']:.1%} are flagged. "
-        "All are counted."
-    )
-    if output:
-        write_results(table, output, overwrite)
-    if figure:
+    with exclusive(table_path):
+        with progress_bar("Fitting", "mocks") as advance:
+            result = calibration.calibrate(image=image, planes=planes, progress=advance, **keywords)
+        show_table(table := result.table())
+        click.echo(
+            f"\n{table.meta['fits']} fits, of which {table.meta['flagged']:.1%} are flagged. "
+            "All are counted."
+        )
+        if table_path:
+            write_results(table, table_path, overwrite)
+    if figure_path:
         import matplotlib
 
         matplotlib.use("agg")
-        result.plot().savefig(figure, dpi=100)
+        with replacing(writable(figure_path, overwrite)) as partial:
+            result.plot().savefig(partial, dpi=100)

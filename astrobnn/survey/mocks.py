@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from astropy.io import fits
 from astropy.table import Table
 
-from astrobnn.atomic import writable
+from astrobnn.atomic import exclusive, keep_apart, replacing, writable, writable_folder
 from astrobnn.contract.task import Simulates
 from astrobnn.errors import InputError
 from astrobnn.images.observation import Observation
@@ -54,19 +55,40 @@ def write_mocks(
     (task,) = registry.with_options(options, registry.load("task", task))
     if not issubclass(type(task), Simulates):
         raise InputError(f"the task {registry.name_of('task', task)!r} has no simulator")
-    (folder := Path(folder).expanduser()).mkdir(parents=True, exist_ok=True)
-    paths = [writable(folder / f"mock_{index:06d}.fits", overwrite) for index in range(count)]
-    truths, rows = writable(folder / "truth.ecsv", overwrite), []
+    folder = writable_folder(folder)
+    paths = [folder / f"mock_{index:06d}.fits" for index in range(count)]
+    truths = folder / "truth.ecsv"
+    with exclusive(folder):
+        # The mocks of an earlier, larger run go too: no truth would describe them.
+        earlier = [p for p in folder.iterdir() if re.fullmatch(r"mock_[0-9]{6,}\.fits", p.name)]
+        keep_apart([truths, *earlier], [task, *_files_in_folders(options)])
+        for path in [writable(path, overwrite) for path in (truths, *earlier)]:
+            path.unlink(missing_ok=True)
+        write_results(_simulate(task, paths, seed, progress), truths)
+
+
+def _files_in_folders(options: dict[str, Any]) -> list[Path]:
+    """The files that a simulator may read from the folders that its options name."""
+    folders = [Path(v).expanduser() for v in options.values() if isinstance(v, str | os.PathLike)]
+    return [path for folder in folders if folder.is_dir() for path in folder.iterdir()]
+
+
+def _simulate(
+    task: Any, paths: list[Path], seed: int, progress: Callable[[int, int], None]
+) -> Table:
+    """Write a mock to each path, and return their truths."""
+    rows = []
     for path, (observation, truth) in zip(
-        paths, task.simulate(np.random.default_rng(seed), count), strict=True
+        paths, task.simulate(np.random.default_rng(seed), len(paths)), strict=True
     ):
-        as_hdus(observation).writeto(path, overwrite=overwrite)
+        with replacing(path) as partial:
+            as_hdus(observation).writeto(partial)
         rows.append({"file": path.name} | task.complete(truth, observation))
-        progress(len(rows), count)
+        progress(len(rows), len(paths))
     table = Table(rows)
     for column in task.columns(observation):
         if column.name in table.colnames:
             table[column.name].unit = (
                 observation.unit if column.unit == "image" else column.unit or None
             )
-    write_results(table, truths, overwrite)
+    return table
