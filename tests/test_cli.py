@@ -3,7 +3,7 @@ import pytest
 from astropy.io import fits
 from astropy.table import Table
 from click.testing import CliRunner
-from mocks import galaxy, kernel
+from mocks import galaxy, kernel, light
 
 import astrobnn
 from astrobnn.cli import main
@@ -56,7 +56,11 @@ def test_bands_come_from_several_files(run):
         ("fit missing.fits", "no file"),
         ("fit a.fits --task nope", "unknown task"),
         ("fit a.fits --set seed=x", "whole number"),
-        ("fit a.fits -o a.fits --overwrite", "one of the images"),
+        ("fit a.fits -o a.fits --overwrite", "is an input"),
+        ("fit a.fits --posteriors a.fits", "not a folder"),
+        ("catalog a.fits c.csv -o t.fits --contact-sheet s.doc", ".png"),
+        ("catalog a.fits c.csv -o t.fits --positions ra=A", "ra and dec"),
+        ("calibrate --figure c.doc", ".png"),
         ("fit a.fits -o t.xlsx", ".ecsv"),
         ("fit a.fits -o nowhere/t.fits", "folder is missing"),
         ("fit a.fits --task lens --backend emcee", "would work: bnn"),
@@ -102,3 +106,57 @@ def test_the_demo_recovers_its_truth_and_replaces_nothing(run, tmp_path):
     assert abs(float(median) - float(truth)) < 1.5 * (float(high) - float(low))
     assert "Flags: none" in output
     assert (tmp_path / "demo.png").read_text() == "mine" and (tmp_path / "demo-2.png").exists()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "fit a.fits --psf b.fits -o b.fits",
+        "fit a.fits --mask link.fits -o ./b.fits",
+        "fit a.fits --weight b.fits -o link.fits",
+        "fit a.fits a.posterior.fits --posteriors .",
+        "catalog a.fits c.csv --psf b.fits -o b.fits",
+        "catalog a.fits c.csv --error b.fits -o b.fits",
+        "catalog a.fits c.csv -o c.csv",
+        "catalog 0.fits c.csv -o t.fits --posteriors .",
+        "calibrate b.fits -o b.fits",
+        "calibrate a.fits --psf b.fits -o link.fits",
+        "train --task lens --set sources=b.fits -o b.fits",
+        "simulate --task lens --set sources=. -o .",
+    ],
+)
+def test_no_command_replaces_an_input(line, run, tmp_path):
+    (tmp_path / "c.csv").write_text("x,y\n30,30\n")
+    for name in "b", "0", "a.posterior", "mock_000000":
+        fits.writeto(f"{name}.fits", light((64, 64)))
+    (tmp_path / "link.fits").symlink_to("b.fits")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert "is an input" in run(line + " --overwrite").stderr
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_figure_without_an_ending_does_not_replace_the_png(run, tmp_path):
+    (tmp_path / "c.png").write_text("mine")
+    assert "c.png exists" in run("calibrate --figure c").stderr
+
+
+def test_a_smaller_simulation_leaves_no_mock_without_a_truth(run, tmp_path):
+    run("simulate -o mocks --count 2")
+    assert run("simulate -o mocks --count 1").exit_code == 2
+    run("simulate -o mocks --count 1 --overwrite")
+    assert {path.name for path in (tmp_path / "mocks").iterdir()} == {
+        "mock_000000.fits",
+        "truth.ecsv",
+    }
+
+
+def test_a_catalogue_may_have_flags_and_name_its_positions(run, tmp_path):
+    (tmp_path / "c.csv").write_text("column,row,FLAGS\n-90,30,3\n")
+    result = run("catalog a.fits c.csv --positions x=column,y=row --workers 1 -o t.fits")
+    assert "Flags: 1 failed" in result.output
+    assert astrobnn.read_results("t.fits")["FLAGS"][0] == 3
+
+
+def test_a_table_of_failed_files_has_its_columns(run):
+    assert run("fit missing.fits gone.fits --workers 1 -o t.fits").exit_code == 1
+    assert astrobnn.read_results("t.fits")["r_eff_hi"].mask.all()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -52,6 +53,8 @@ def show_counts(table: Any) -> None:
     """Say how many rows of a result table carry each flag."""
     from collections import Counter
 
-    counts = Counter(flag for text in table["flags"] for flag in text.split(",") if flag)
+    # Ours is the last: it gives way, as flags_fit, to a catalogue's own FLAGS.
+    name = [name for name in table.colnames if re.fullmatch("flags(_fit)*", name)][-1]
+    counts = Counter(flag for text in table[name] for flag in text.split(",") if flag)
     listing = ", ".join(f"{count} {flag}" for flag, count in counts.most_common())
     click.echo(f"{len(table)} objects. Flags: {listing or 'none'}")

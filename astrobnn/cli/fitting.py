@@ -12,6 +12,10 @@ import click
 from astrobnn.cli import options
 from astrobnn.cli.display import progress_bar, show_counts, show_table
 
+_workers = click.option(
+    "--workers", type=click.IntRange(1), help="The most cores to use.  [default: all, up to 16]"
+)
+
 
 @click.command()
 @click.argument("files", nargs=-1, required=True)
@@ -23,6 +27,7 @@ from astrobnn.cli.display import progress_bar, show_counts, show_table
     metavar="FOLDER",
     help="Keep each whole posterior there, as NAME.posterior.fits.",
 )
+@_workers
 @options.fitting
 @options.reading
 @options.overwrite
@@ -30,6 +35,7 @@ def fit(
     files: tuple[str, ...],
     output: str | None,
     posteriors: str | None,
+    workers: int | None,
     overwrite: bool,
     **given: Any,
 ) -> None:
@@ -41,9 +47,9 @@ def fit(
       astrobnn fit g.fits r.fits --bands g,r --psf 1.1
       astrobnn fit lenses/*.fits --task lens -o lenses.fits
     """
-    from astrobnn.atomic import writable
+    from astrobnn.atomic import exclusive, keep_apart, writable, writable_folder
     from astrobnn.errors import InputError
-    from astrobnn.results.summary import summary_row, tabulate
+    from astrobnn.results.summary import declared_units, summary_row, tabulate
     from astrobnn.results.table_file import result_format, write_results
     from astrobnn.running.job import Job
     from astrobnn.running.workers import in_order
@@ -51,46 +57,59 @@ def fit(
     keywords = options.keywords(given)
     images = options.images(files, keywords.get("bands"))
     names = [image if isinstance(image, str) else files[0] for image in images]
-    if output:
-        result_format(path := writable(output, overwrite))
-        if path.resolve() in {Path(file).resolve() for file in files}:
-            raise InputError(f"{output} is one of the images. Choose another output")
-    kept = (
-        [Path(posteriors, Path(name).name.split(".fit")[0] + ".posterior.fits") for name in names]
-        if posteriors
-        else []
-    )
-    if len(set(kept)) < len(kept):
-        raise InputError(
-            "two images have the same name, and so would their posteriors. "
-            "Fit them into two folders"
-        )
-    for path in kept:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        writable(path, overwrite)
     planes = options.take_planes(keywords)
     job = Job.configure(keywords.pop("task"), keywords.pop("backend"), planes=planes, **keywords)
+    path = writable(output, overwrite=True) if output else None
+    if path:
+        result_format(path)
+    kept = _posterior_paths(writable_folder(posteriors), names) if posteriors else []
+    keep_apart([path, *kept], [files, job])
 
-    rows = []
-    with progress_bar("Fitting", "images") as advance:
+    rows, failures = [], 0
+    with exclusive(path), progress_bar("Fitting", "images") as advance:
+        for each in filter(None, [path, *kept]):
+            writable(each, overwrite)
         advance(0, len(images))
-        for row, posterior in enumerate(in_order(job, images, len(images))):
+        for row, posterior in enumerate(in_order(job, images, len(images), workers)):
             if not posterior.draws and len(images) == 1:
                 raise InputError(posterior.message)
             if kept:
                 posterior.write(kept[row], overwrite)
-            rows.append(summary_row(posterior))
+            if path:
+                rows.append(summary_row(posterior))
             if not posterior.draws:
+                failures += 1
                 click.echo(f"Error: {names[row]}: {posterior.message}", err=True)
-            elif not output:
+            elif not path:
                 click.echo(f"{names[row]}\n{posterior}\n")
             advance(row + 1, len(images))
-    if output:
-        table = tabulate(enumerate(rows), len(rows))
-        table.add_column(names, 0, "file")
-        write_results(table, output, overwrite)
+        if path:
+            table = tabulate(enumerate(rows), len(rows), declared_units(job.task.parameters))
+            table.add_column([click.format_filename(name) for name in names], 0, "file")
+            write_results(table, path, overwrite)
+    if path:
         show_counts(table)
-    sys.exit(int(any(not row["percentiles"] for row in rows)))
+    sys.exit(int(failures > 0))
+
+
+def _posterior_paths(folder: Path, names: list[str]) -> list[Path]:
+    from astrobnn.errors import InputError
+
+    paths = [folder / (Path(name).name.split(".fit")[0] + ".posterior.fits") for name in names]
+    if len(set(paths)) < len(paths):
+        raise InputError(
+            "two images have the same name, and so would their posteriors. "
+            "Fit them into two folders"
+        )
+    return paths
+
+
+def _columns(ctx: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    """The keyword ``positions`` of `fit_catalog`."""
+    if text is None or "=" not in text:
+        return text
+    pairs = (pair.partition("=") for pair in text.split(","))
+    return {role.strip().lower(): name.strip() for role, _, name in pairs}
 
 
 @click.command()
@@ -100,6 +119,12 @@ def fit(
     "-o", "--output", required=True, metavar="TABLE", help="The results: .fits, .ecsv or .csv."
 )
 @click.option(
+    "--positions",
+    callback=_columns,
+    metavar="ra=NAME,dec=NAME",
+    help="The columns of ra and dec, or of x and y.  [default: by their usual names]",
+)
+@click.option(
     "--size", metavar="PIXELS|COLUMN", help="The stamps' side.  [default: from each object]"
 )
 @click.option(
@@ -107,6 +132,7 @@ def fit(
 )
 @click.option("--contact-sheet", metavar="PNG", help="Show the flagged fits in this file.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the cluster of this Dask scheduler.")
+@_workers
 @options.fitting
 @options.reading
 @options.overwrite
@@ -163,11 +189,12 @@ def demo(output: str, seed: int, overwrite: bool) -> None:
     import numpy as np
 
     from astrobnn import api
+    from astrobnn.atomic import writable_figure
     from astrobnn.running import registry
 
     matplotlib.use("agg")
     # The demo can be run again and again, and replaces nothing.
-    path = Path(output)
+    path = writable_figure(output, overwrite=True)
     names = (path.with_stem(f"{path.stem}-{number}") if number > 1 else path for number in count(1))
     path = next(name for name in names if overwrite or not name.exists())
     observation, truth = registry.load("task", "lsbg").showcase(np.random.default_rng(seed))

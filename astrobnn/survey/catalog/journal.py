@@ -4,130 +4,112 @@ from __future__ import annotations
 
 import hashlib
 import json
-import shutil
-from collections.abc import Iterator, Mapping
-from dataclasses import fields, is_dataclass
+import re
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from astropy.nddata import NDData
-from astropy.table import Table
+from typing import Any, NamedTuple
 
 from astrobnn.atomic import replacing
 from astrobnn.errors import InputError
 
-#: Bytes read from each of this many places in a file, to tell whether it has changed.
-PROBE, PROBES = 4096, 64
+_RECORD = "run.json"
+#: The names of a journal's files, and of those that a killed run left half written.
+_OURS = re.compile(r"(\.[0-9a-f]{8}\.)?(run|[0-9]{7,})\.json")
 
 
-def fingerprint(value: Any) -> str:
-    """A digest of settings and inputs that is the same in every process."""
-    digest = hashlib.sha256()
-    for piece in _pieces(value):
-        digest.update(piece if isinstance(piece, bytes | memoryview) else repr(piece).encode())
-    return digest.hexdigest()
+class Fits(NamedTuple):
+    """What is kept of a chunk."""
 
-
-def _pieces(value: Any) -> Iterator[Any]:
-    children: Any = ()
-    if isinstance(value, Path) and value.is_file():
-        # Tiles are too large to read whole, so their time of change stands for the rest.
-        status = value.stat()
-        yield status.st_size, status.st_mtime_ns if status.st_size > PROBE * PROBES else 0
-        with value.open("rb") as file:
-            for start in range(0, status.st_size, max(status.st_size // PROBES, PROBE)):
-                file.seek(start)
-                yield file.read(PROBE)
-    elif isinstance(value, Table):
-        children = [value.colnames, *value.columns.values()]
-    elif isinstance(value, NDData):
-        stated = value.uncertainty
-        children = (
-            value.data,
-            value.mask,
-            value.psf,
-            value.unit,
-            dict(value.meta),
-            type(stated),
-            stated and stated.array,
-        )
-        yield value.wcs is not None and value.wcs.to_header_string(relax=True)
-    elif isinstance(value, np.ndarray):
-        yield value.shape, value.dtype.str, str(getattr(value, "unit", ""))
-        array = np.asarray(getattr(value, "unmasked", value))
-        yield (
-            array.tolist()
-            if array.dtype.hasobject
-            else np.ascontiguousarray(array).reshape(-1).view("u1").data
-        )
-        children = [np.asarray(value.mask)] if hasattr(value, "mask") else ()
-    elif hasattr(value, "describe"):
-        children = [value.describe()]
-    elif is_dataclass(value):
-        children = [
-            type(value).__name__,
-            *(getattr(value, f.name) for f in fields(value) if f.name != "made"),
-        ]
-    elif isinstance(value, Mapping):
-        children = [(key, value[key]) for key in sorted(value, key=str)]
-    elif isinstance(value, list | tuple):
-        children = [len(value), *value]
-    elif hasattr(value, "icrs"):
-        children = value.icrs.ra.deg, value.icrs.dec.deg
-    elif hasattr(value, "param_names") or hasattr(value, "separable"):  # a model or a kernel
-        names = "parameters", "data", "array", "oversampling"
-        children = [type(value), *(getattr(value, name, None) for name in names)]
-    else:
-        yield value
-    for child in children:
-        yield from _pieces(child)
+    #: For each row, its `summary_row` and its `landing`.
+    rows: list[dict[str, Any]]
+    landings: list[list[float]]
+    #: Whether a row failed for a reason that may pass, such as a lack of memory.
+    retry: bool
 
 
 class Journal:
-    """One file for each finished chunk of rows, written whole or not at all."""
+    """One file for each finished chunk of rows.
+
+    A file has a line of JSON for each field of `Fits`, under a checksum of those and of the run's
+    `identity`. So one that is damaged, or is of another run, is seen and made again.
+    """
 
     def __init__(self, folder: Path, identity: Mapping[str, str], overwrite: bool) -> None:
-        self.folder, record = folder, folder / "run.json"
-        if record.exists():
-            stored = json.loads(record.read_text())
-            changed = [name for name in identity if stored.get(name) != identity[name]]
-            if not changed:
-                return
-            if not overwrite:
-                raise InputError(
-                    f"{folder} holds an unfinished run with other {' and '.join(changed)}. "
-                    "Repeat those to resume it, choose another output, or pass overwrite "
-                    "(--overwrite) to discard it"
-                )
-            self.discard()
-        elif folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
+        """Look at what the folder holds, and change nothing."""
+        self.folder, self.identity = folder, identity
+        names = [path.name for path in folder.iterdir()] if folder.is_dir() else []
+        foreign = any(not name.startswith(".") and not _OURS.fullmatch(name) for name in names)
+        if folder.is_file() or (foreign and _RECORD not in names):
             raise InputError(
                 f"{folder} is in the way, and is not an unfinished run. Move it, "
                 "or choose another output"
             )
-        folder.mkdir(exist_ok=True)
-        with replacing(record) as partial:
-            partial.write_text(json.dumps(identity))
+        stored = self._stored_identity()
+        #: Whether this same run was begun before. Its chunks can tell, if its record is damaged.
+        self.resumes = stored == identity or any(
+            self._lines(int(name[:-5])) for name in names if re.fullmatch(r"[0-9]+\.json", name)
+        )
+        if stored and not self.resumes and not overwrite:
+            changed = [name for name in identity if stored[name] != identity[name]]
+            raise InputError(
+                f"{folder} holds an unfinished run with other {' and '.join(changed)}. "
+                "Repeat those to resume it, choose another output, or pass overwrite "
+                "(--overwrite) to discard it"
+            )
+
+    def _stored_identity(self) -> dict[str, str] | None:
+        try:
+            stored = json.loads((self.folder / _RECORD).read_bytes())
+            return {name: stored[name] for name in self.identity}
+        except (FileNotFoundError, ValueError, TypeError, KeyError):
+            return None
+
+    def begin(self) -> None:
+        """Make the folder this run's."""
+        self.folder.mkdir(exist_ok=True)
+        with replacing(self.folder / _RECORD) as partial:
+            partial.write_text(json.dumps(self.identity))
 
     def _path(self, chunk: int) -> Path:
         return self.folder / f"{chunk:07d}.json"
 
+    def _checksum(self, chunk: int, body: bytes) -> bytes:
+        digest = hashlib.sha256(json.dumps([self.identity, chunk]).encode() + body)
+        return json.dumps(digest.hexdigest()).encode()
+
+    def _lines(self, chunk: int) -> list[bytes]:
+        """The lines of a chunk's file, or none if it cannot be trusted."""
+        try:
+            checksum, _, body = self._path(chunk).read_bytes().partition(b"\n")
+        except FileNotFoundError:
+            return []
+        return body.split(b"\n") if checksum == self._checksum(chunk, body) else []
+
     def has(self, chunk: int) -> bool:
-        """Whether a chunk is done."""
-        return self._path(chunk).exists()
+        """Whether a chunk is done, with no row to try again."""
+        lines = self._lines(chunk)
+        return bool(lines) and not json.loads(lines[Fits._fields.index("retry")])
 
-    def put(self, chunk: int, rows: list[dict[str, Any]]) -> None:
-        """Keep a chunk's rows."""
+    def put(self, chunk: int, fits: Fits) -> None:
+        """Keep a chunk."""
+        body = "\n".join(map(json.dumps, fits)).encode()
         with replacing(self._path(chunk)) as partial:
-            partial.write_text(json.dumps(rows))
+            partial.write_bytes(self._checksum(chunk, body) + b"\n" + body)
 
-    def get(self, chunk: int) -> list[dict[str, Any]]:
-        """A chunk's rows."""
-        return json.loads(self._path(chunk).read_text())
+    def get(self, chunk: int, field: str) -> Any:
+        """One field of a chunk's `Fits`."""
+        if not (lines := self._lines(chunk)):
+            raise InputError(
+                f"{self._path(chunk)} was damaged during the run. The same call makes it again"
+            )
+        return json.loads(lines[Fits._fields.index(field)])
 
     def discard(self) -> None:
-        """Remove the folder, its record last, so that a crash on the way leaves a valid run."""
-        for path in self.folder.glob("[0-9]*.json"):
-            path.unlink()
-        shutil.rmtree(self.folder)
+        """Remove the journal's own files, its record last, and the folder if that empties it."""
+        if self.folder.is_dir():
+            ours = [path for path in self.folder.iterdir() if _OURS.fullmatch(path.name)]
+            for path in sorted(ours, key=lambda path: path.name == _RECORD):
+                path.unlink()
+            with suppress(OSError):
+                self.folder.rmdir()

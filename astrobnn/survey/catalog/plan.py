@@ -15,7 +15,8 @@ from astrobnn.errors import InputError
 from astrobnn.images import headers
 from astrobnn.images.stamps import Image
 from astrobnn.running.job import Job
-from astrobnn.survey.catalog.positions import find_column, numbers, read_positions
+from astrobnn.survey.catalog.changes import Watch
+from astrobnn.survey.catalog.positions import find_column, numbers, read_positions, spans_chips
 from astrobnn.survey.catalog.tiles import Tile, absolute, first_band
 
 #: Rows that are fitted and saved together: a second or two of work.
@@ -27,6 +28,8 @@ class Plan:
     """All that is decided before the first fit."""
 
     tiles: list[Tile]
+    #: For each tile, its files as they were when the rows were placed.
+    watches: list[Watch]
     #: For each row: its tile's index or -1, and whether its position could be read.
     homes: np.ndarray
     readable: np.ndarray
@@ -100,9 +103,19 @@ def _tiles(job: Job, images: list[Any], planes: Mapping[str, Any], psf: Any) -> 
 
 
 def make_plan(
-    job: Job, image: Any, table: Table, base: Path, planes: Mapping[str, Any], psf: Any, size: Any
+    job: Job,
+    image: Any,
+    table: Table,
+    base: Path,
+    planes: Mapping[str, Any],
+    psf: Any,
+    size: Any,
+    columns: Any,
 ) -> Plan:
-    """Place every row. `base` is the folder from which a column of paths counts."""
+    """Place every row. `base` is the folder from which a column of paths counts.
+
+    `columns` is the keyword ``positions`` of `fit_catalog`.
+    """
     count, named = len(table), None
     images = list(image) if isinstance(image, list | tuple) else [image]
     if (column := _column(table, image)) is not None:
@@ -120,12 +133,13 @@ def make_plan(
         _sides(table, None) if column is None else _lengths(column, u.arcsec),
     )
     tiles = _tiles(job, images, planes, psf if column is None else None)
+    watches = [Watch(tile) for tile in tiles]
 
     with tiles[0].opened() as opened:
-        positions = read_positions(table, first_band(opened, job).wcs is not None)
-    if not positions.on_sky and named is None and len(tiles) > 1:
+        positions = read_positions(table, first_band(opened, job).wcs is not None, columns)
+    if not positions.on_sky and named is None and (len(tiles) > 1 or spans_chips(table)):
         raise InputError(
-            "pixel positions do not say which tile they are on. Give ra and dec, "
+            "pixel positions do not say which tile or chip they are on. Give ra and dec, "
             "or a column of tiles"
         )
     readable = np.isfinite(positions.first + positions.second) & (named is None or named >= 0)
@@ -148,4 +162,4 @@ def make_plan(
         homes[rows], margins[rows] = index, margin[better]
         lengths = (_in_pixels(each[rows], first, job) for each in sizes)
         objects[rows] = np.column_stack([x[better], y[better], *lengths])
-    return Plan(tiles, homes, readable, objects, sizes)
+    return Plan(tiles, watches, homes, readable, objects, sizes)

@@ -16,9 +16,15 @@ from astrobnn import flags
 from astrobnn.results.summary import summary_row
 from astrobnn.running.job import Job
 from astrobnn.running.workers import workers
+from astrobnn.survey.catalog.duplicates import landing
+from astrobnn.survey.catalog.journal import Fits
 from astrobnn.survey.catalog.objects import fit_object
+from astrobnn.survey.catalog.posteriors import path_of
 from astrobnn.survey.catalog.sheet import thumbnail
-from astrobnn.survey.catalog.tiles import Tile
+from astrobnn.survey.catalog.tiles import Tile, first_band
+
+#: The most chunks in one Dask graph, which takes 5 kB for each. Cores idle only at a graph's end.
+GRAPH = 4096
 
 
 @dataclass(frozen=True)
@@ -33,59 +39,62 @@ class Chunk:
     thumbnails: bool
 
 
-def fit_chunk(job: Job, tile: Tile, chunk: Chunk) -> tuple[int, list[dict[str, Any]]]:
+def fit_chunk(job: Job, tile: Tile, chunk: Chunk) -> tuple[int, Fits]:
     """Read a chunk's pixels and fit them. This is all that a worker does."""
     if tile.psf is not None:
         job = job.with_psf(tile.psf)
-    results = []
+    results, landings, retry = [], [], False
     with job.running(), tile.opened() as images:
+        wcs = first_band(images, job).wcs
         for row, (x, y, side, fwhm) in zip(chunk.rows.tolist(), chunk.objects, strict=True):
             posterior = fit_object(
                 job if np.isnan(fwhm) else job.with_psf(fwhm * u.pix), images, x, y, side, row
             )
             if chunk.posteriors:
-                posterior.write(chunk.posteriors / f"{row}.fits", overwrite=True)
+                posterior.write(path_of(chunk.posteriors, row), overwrite=True)
             results.append(summary_row(posterior))
+            landings.append(landing(job, results[-1]["percentiles"], x, y, wcs))
+            retry |= bool(posterior.meta.get("retry"))
             if chunk.thumbnails and posterior.flags and flags.FAILED not in posterior.flags:
                 results[-1]["thumbnail"] = thumbnail(posterior)
-    return chunk.number, results
+    return chunk.number, Fits(results, landings, retry)
 
 
-def run_chunks(
+def run_locally(
     job: Job,
-    work: list[tuple[Tile, Chunk]],
-    client: Any,
-    keep: Callable[[int, list[dict[str, Any]]], None],
+    work: Iterator[tuple[Tile, Chunk]],
+    count: int,
+    most: int | None,
+    keep: Callable[[int, Fits], None],
 ) -> None:
-    """Fit the chunks, and call `keep` in this thread with each as it finishes."""
-    if client is None:
-        _locally(job, work, keep)
-    else:
-        _on_cluster(job, iter(work), client, keep)
+    """Fit chunks with this machine's cores, or at `most` so many, as suits `count` rows.
 
-
-def _locally(job: Job, work: list[tuple[Tile, Chunk]], keep: Callable[..., None]) -> None:
+    `keep` is called in this thread with each chunk, as it finishes.
+    """
     from dask.local import get_async
 
     def finished(key: tuple[str, int], result: Any, *_: Any) -> None:
         if key[0] == "fit":
             keep(*result)
 
-    # Dask holds every result that is asked for, so it is asked only for their lengths.
-    graph: dict[Any, Any] = {}
-    for tile, chunk in work:
-        graph["fit", chunk.number] = (partial(fit_chunk, job, tile, chunk),)
-        graph["drop", chunk.number] = len, ("fit", chunk.number)
-    # A tile in memory would have to be copied to a process for every chunk.
-    on_disk = all(isinstance(each, Path) for tile, _ in work for each in tile.sources.values())
-    with workers(job, on_disk * sum(len(chunk.rows) for _, chunk in work)) as crew:
-        ends, hooks = [key for key in graph if key[0] == "drop"], (None, None, None, finished, None)
-        get_async(crew.submit, crew.places, graph, ends, callbacks=[hooks], chunksize=1)
+    with workers(job, count, most) as crew:
+        while part := list(itertools.islice(work, GRAPH)):
+            # Dask holds every result that is asked for, so it is asked only for their lengths.
+            graph: dict[Any, Any] = {}
+            for tile, chunk in part:
+                graph["fit", chunk.number] = (partial(fit_chunk, job, tile, chunk),)
+                graph["drop", chunk.number] = len, ("fit", chunk.number)
+            ends, hooks = (
+                [key for key in graph if key[0] == "drop"],
+                (None, None, None, finished, None),
+            )
+            get_async(crew.submit, crew.places, graph, ends, callbacks=[hooks], chunksize=1)
 
 
-def _on_cluster(
-    job: Job, work: Iterator[tuple[Tile, Chunk]], client: Any, keep: Callable[..., None]
+def run_on_cluster(
+    job: Job, work: Iterator[tuple[Tile, Chunk]], client: Any, keep: Callable[[int, Fits], None]
 ) -> None:
+    """Fit chunks on a Dask client's cluster, and call `keep` as `run_locally` does."""
     from dask import delayed
     from distributed import as_completed
 
