@@ -84,7 +84,7 @@ def fit(
 
 def _fit(job: Job, image: Any) -> Posterior:
     with job.running():
-        return job.fit(job.prepare(job.observe(image)), 0)
+        return job.fit(job.plan(job.observe(image)), 0)
 
 
 def fit_many(

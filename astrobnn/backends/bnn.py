@@ -8,15 +8,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from astrobnn import flags
-from astrobnn.contract.estimator import Estimate, Estimator
-from astrobnn.contract.priors import Priors
-from astrobnn.contract.task import Renders, Simulates
+from astrobnn.contract.estimate import Estimate
+from astrobnn.contract.estimator import Estimator
+from astrobnn.contract.plan import Plan
+from astrobnn.contract.protocols import Simulates
+from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
-from astrobnn.images.observation import Observation
 from astrobnn.inference.importance import WORST_K, importance_sample, resample
 from astrobnn.inference.mcmc import WALKERS, sample_optimum
-from astrobnn.inference.optimum import Optimum, optimize
+from astrobnn.inference.optimum import Optimum
 from astrobnn.networks.model import Model
+from astrobnn.running.fitting import optimize
 from astrobnn.running.models import find_model, load_model
 
 #: Effective draws for each draw returned, and the fewest that are ever accepted.
@@ -34,7 +36,7 @@ class Bnn(Estimator):
     #: A file made by ``astrobnn train``, or the name of a shipped model.
     model: Any = "default"
 
-    contract: ClassVar[int] = 1
+    contract: ClassVar[int] = 2
     requires: ClassVar[tuple[type, ...]] = (Simulates,)
     threadsafe: ClassVar[bool] = True
 
@@ -43,34 +45,27 @@ class Bnn(Estimator):
         """Whether the likelihood has the last word."""
         return self.refine
 
-    def _model(self, task: Any) -> Model:
+    def _model(self, task: Task) -> Model:
         return load_model(find_model(self.model, task), task)
 
-    def check(self, task: Any) -> None:
+    def check(self, task: Task) -> None:
         """The model must exist, and be for this task."""
         if self.refine not in (True, False):
             raise InputError(f"refine is {self.refine!r}. Give True or False")
         self._model(task)
 
-    def estimate(
-        self,
-        task: Any,
-        observation: Observation,
-        priors: Priors,
-        draws: int,
-        rng: np.random.Generator,
-    ) -> Estimate:
+    def estimate(self, task: Task, plan: Plan, draws: int, rng: np.random.Generator) -> Estimate:
         """Run the network, then refine its answer or decode it."""
         model = self._model(task)
         # The network sees the first band alone, whose pixels are those of the parameters.
-        encoded = model.recipe.encode(model.task, observation)
+        encoded = model.recipe.encode(model.task, plan.observation)
         outputs = model(encoded)
-        if self.refine and isinstance(task, Renders):
-            start = model.recipe.propose(model.task, outputs, encoded)
-            estimate = refine(optimize(task, observation, priors, start), draws, rng)
+        if self.refine and plan.scene:
+            proposed = model.recipe.propose(model.task, outputs, encoded)
+            estimate = refine(optimize(plan, proposed), draws, rng)
         else:
             estimate = model.recipe.decode(
-                model.task, outputs, encoded, observation, priors, draws, rng
+                model.task, outputs, encoded, plan.observation, plan.priors, draws, rng
             )
             estimate = estimate.adding(
                 [] if model.familiar(encoded) else [flags.OUTSIDE_TRAINING], sampler="network"
@@ -81,12 +76,13 @@ class Bnn(Estimator):
 def refine(best: Optimum, draws: int, rng: np.random.Generator) -> Estimate:
     """Importance sampling around the best fit, and MCMC if its weights cannot be trusted."""
     wanted = max(EFFECTIVE_SHARE * draws, FEWEST)
-    sample = importance_sample(best, wanted, rng)
-    if sample.ess >= wanted and sample.pareto_k < WORST_K:
-        rows = resample(sample.weights, draws, rng)
-        estimate = best.estimate({name: column[rows] for name, column in sample.values.items()})
-        return estimate.adding(ess=sample.ess, pareto_k=sample.pareto_k, sampler="importance")
+    found = importance_sample(best, wanted, rng)
+    if found.ess >= wanted and found.pareto_k < WORST_K:
+        rows = resample(found.weights, draws, rng)
+        values = {name: column[rows] for name, column in found.sample.values.items()}
+        estimate = best.estimate(values, rng, found.sample.explained[rows])
+        return estimate.adding(ess=found.ess, pareto_k=found.pareto_k, sampler="importance")
     start = None
-    if np.count_nonzero(sample.weights) > 2 * WALKERS:
-        start = sample.points[rng.choice(len(sample.points), WALKERS, False, sample.weights)]
+    if np.count_nonzero(found.weights) > 2 * WALKERS:
+        start = found.points[rng.choice(len(found.points), WALKERS, False, found.weights)]
     return sample_optimum(best, draws, FALLBACK_STEPS, rng, start)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from astrobnn.contract.estimator import Estimate, Estimator
-from astrobnn.contract.priors import Priors
-from astrobnn.contract.task import Renders
+from astrobnn.contract.estimate import Estimate
+from astrobnn.contract.estimator import Estimator
+from astrobnn.contract.plan import Plan
+from astrobnn.contract.protocols import Renders
+from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
-from astrobnn.images.observation import Observation
 from astrobnn.inference.mcmc import sample_optimum
-from astrobnn.inference.optimum import optimize
+from astrobnn.running.fitting import optimize
 
 
 @dataclass(frozen=True)
@@ -23,22 +24,15 @@ class Emcee(Estimator):
     #: A chain that has not converged by this step is flagged.
     max_steps: int = 10_000
 
-    contract: ClassVar[int] = 1
+    contract: ClassVar[int] = 2
     requires: ClassVar[tuple[type, ...]] = (Renders,)
     threadsafe: ClassVar[bool] = True
 
-    def check(self, task: Any) -> None:
+    def check(self, task: Task) -> None:
         """A chain needs some steps."""
         if not isinstance(self.max_steps, int) or self.max_steps < 10:
             raise InputError(f"max_steps is {self.max_steps!r}. Give a whole number from 10 up")
 
-    def estimate(
-        self,
-        task: Any,
-        observation: Observation,
-        priors: Priors,
-        draws: int,
-        rng: np.random.Generator,
-    ) -> Estimate:
+    def estimate(self, task: Task, plan: Plan, draws: int, rng: np.random.Generator) -> Estimate:
         """Find the best fit, and run the walkers from there."""
-        return sample_optimum(optimize(task, observation, priors), draws, self.max_steps, rng)
+        return sample_optimum(optimize(plan), draws, self.max_steps, rng)

@@ -16,20 +16,26 @@ import numpy as np
 from scipy import ndimage
 
 from astrobnn import flags
-from astrobnn.contract.estimator import Estimate, Estimator
-from astrobnn.contract.priors import Maybe, Priors, Through, Uniform, Values
-from astrobnn.contract.task import HasImfitModel
+from astrobnn.contract.estimate import Estimate
+from astrobnn.contract.estimator import Estimator
+from astrobnn.contract.likelihood import Anchor
+from astrobnn.contract.plan import Plan
+from astrobnn.contract.priors import Priors, Through, Uniform, Values
+from astrobnn.contract.protocols import HasImfitModel
+from astrobnn.contract.scene import Field, Noise
+from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
 from astrobnn.images.observation import Observation
-from astrobnn.inference.likelihood import solve
-from astrobnn.inference.optimum import optimize
-from astrobnn.scene.canvas import split
+from astrobnn.running.fitting import optimize
 
 #: Imfit has one random generator, and one standard output, for the whole process.
 _LOCK = threading.Lock()
 #: Chi² has converged when it changes by this share.
 TOLERANCE = 1e-7
 NOTE = "A pixel bootstrap ignores correlated noise, and takes a prior for its bounds alone."
+NO_FIELDS = "Imfit fits the profiles alone, and leaves out their structure and any faint nucleus."
+#: A bootstrap is flagged if fewer than this share of its rounds succeed.
+ENOUGH_ROUNDS = 0.9
 
 
 @dataclass(frozen=True)
@@ -39,10 +45,10 @@ class Pyimfit(Estimator):
     #: Bootstrap rounds. The draws repeat them if there are more draws than rounds.
     rounds: int = 200
 
-    contract: ClassVar[int] = 1
+    contract: ClassVar[int] = 2
     requires: ClassVar[tuple[type, ...]] = (HasImfitModel,)
 
-    def check(self, task: Any) -> None:
+    def check(self, task: Task) -> None:
         """pyimfit must be installed."""
         if importlib.util.find_spec("pyimfit") is None:
             raise InputError(
@@ -51,70 +57,69 @@ class Pyimfit(Estimator):
         if not isinstance(self.rounds, int) or self.rounds < 10:
             raise InputError(f"rounds is {self.rounds!r}. Give a whole number from 10 up")
 
-    def estimate(
-        self,
-        task: Any,
-        observation: Observation,
-        priors: Priors,
-        draws: int,
-        rng: np.random.Generator,
-    ) -> Estimate:
-        """Bootstrap one band. Any others get their amplitudes for each round's shape."""
-        speaking = [band for band in observation.bands if band.informs_shape]
-        if len(speaking) > 1:
+    def estimate(self, task: Task, plan: Plan, draws: int, rng: np.random.Generator) -> Estimate:
+        """Bootstrap one band, with the scene's profiles alone."""
+        assert isinstance(task, HasImfitModel)
+        if plan.observation.others:
             raise InputError("pyimfit fits the shape in one band. Name it as reference_band=")
-        # A best fit cannot average over models, so what only may be there is left out.
-        absent = {k: np.zeros(draws) for k, prior in priors.items() if isinstance(prior, Maybe)}
-        priors = {name: prior for name, prior in priors.items() if name not in absent}
-        best = optimize(task, observation, priors)
-        shape, amplitudes = split(task, priors, observation)
-        own = shape | amplitudes[0]
-        start = {name: best.values[name + observation.suffix * (name not in shape)] for name in own}
-        bounds = _bounds(task, own, start, best.problem.chart.circular)
-
+        notes = [NOTE, NO_FIELDS] if any(c.field.variances for c in plan.scene) else [NOTE]
+        best = optimize(_without_fields(plan))
+        # Imfit knows no bands, so amplitudes go by the names that they have in a fit of one.
+        amplitudes = {c.amplitude_in(plan.observation.band): c.amplitude_in("") for c in plan.scene}
+        names = {name: amplitudes.get(name, name) for name in plan.priors}
+        priors = {names[name]: prior for name, prior in plan.priors.items()}
+        start = {names[name]: best.values[name] for name in plan.priors}
+        bounds = _bounds(task, priors, start, best.problem.chart.circular)
         with _LOCK, _silence():
-            fitter, names, unit = _fitter(task, observation, own, start, bounds, set(amplitudes[0]))
+            fitter, units = _fitter(task, plan, priors, start, bounds, set(amplitudes.values()))
             result = fitter.doFit(ftol=TOLERANCE)
-            rounds = fitter.runBootstrap(
-                self.rounds, ftol=TOLERANCE, seed=int(rng.integers(1, 2**31))
-            )
-            model = fitter.getModelImage(newParameters=result.params) * unit
+            seed = int(rng.integers(1, 2**31))
+            rounds = fitter.runBootstrap(self.rounds, ftol=TOLERANCE, seed=seed)
+            model = fitter.getModelImage(newParameters=result.params) * _unit(plan.observation)
         rounds = rounds[np.isfinite(rounds).all(1) & rounds.any(1)]
-        if len(rounds) < 2:
-            raise InputError("every bootstrap round failed. Try backend='emcee'")
-        chosen = rounds[rng.permutation(np.resize(np.arange(len(rounds)), draws))]
-        values = {
-            name: column * (unit if name not in shape else 1)
-            for name, column in zip(names, chosen.T, strict=True)
-        }
-        values = task.from_imfit(values)
-        values |= {
-            name: prior.bounds(values)[0] * np.ones(draws)
-            for name, prior in own.items()
-            if prior.fixed
-        }
-        found = {name + observation.suffix * (name not in shape): values[name] for name in own}
-        for binned, others in list(zip(best.problem.bands, amplitudes, strict=True))[1:]:
-            found |= solve(task, {binned: others}, {name: values[name] for name in shape}, rng)[0]
-        estimate = best.estimate(found | absent)
-        arrays = {k: v for k, v in estimate.arrays.items() if k != "sky_plane" + observation.suffix}
-        estimate = replace(estimate, arrays=arrays | {"model" + observation.suffix: model})
-        doubts = (
-            []
-            if result.fitConverged and len(rounds) >= 0.9 * self.rounds
-            else [flags.NOT_CONVERGED]
-        )
-        return estimate.adding(
-            doubts,
-            [NOTE],
+        values = _draws(task, rounds, units, priors, draws, rng)
+        estimate = best.estimate({name: values[own] for name, own in names.items()}, rng)
+        fits = {band: replace(fit, model=model) for band, fit in estimate.fits.items()}
+        converged = result.fitConverged and len(rounds) >= ENOUGH_ROUNDS * self.rounds
+        return replace(estimate, fits=fits).adding(
+            [] if converged else [flags.NOT_CONVERGED],
+            notes,
             ess=len(rounds),
             failed_rounds=self.rounds - len(rounds),
             sampler="bootstrap",
         )
 
 
+def _without_fields(plan: Plan) -> Plan:
+    """What Imfit can fit of a plan: its profiles, on a flat sky with white noise."""
+    scene = tuple(replace(c, field=Field(0 * c.field.mean)) for c in plan.scene)
+    return replace(plan, scene=scene, noise=Noise(), start=Anchor(plan.start.values))
+
+
+def _draws(
+    task: HasImfitModel,
+    rounds: np.ndarray,
+    units: dict[str, float],
+    priors: Priors,
+    count: int,
+    rng: np.random.Generator,
+) -> Values:
+    """The task's values for `count` of the bootstrap's rounds, which are repeated if too few."""
+    if len(rounds) < 2:
+        raise InputError("every bootstrap round failed. Try backend='emcee'")
+    chosen = rounds[rng.permutation(np.resize(np.arange(len(rounds)), count))]
+    values = task.from_imfit(dict(zip(units, (chosen * list(units.values())).T, strict=True)))
+    fixed = {name: prior.bounds(values)[0] for name, prior in priors.items() if prior.fixed}
+    return values | {name: value * np.ones(count) for name, value in fixed.items()}
+
+
+def _unit(band: Observation) -> float:
+    """Imfit's steps assume numbers near one, and its Poisson statistic assumes photons."""
+    return 1 / band.gain if band.gain else float(np.median(band.sigma))
+
+
 def _bounds(
-    task: Any, priors: Priors, start: Values, circular: set[str]
+    task: HasImfitModel, priors: Priors, start: Values, circular: set[str]
 ) -> dict[str, tuple[float, float]]:
     """Imfit's bounds, which cannot depend on the other parameters."""
     moved = {name: value * 1.1 + 0.01 for name, value in start.items()}
@@ -144,20 +149,19 @@ def _bounds(
 
 
 def _fitter(
-    task: Any,
-    band: Observation,
+    task: HasImfitModel,
+    plan: Plan,
     priors: Priors,
     start: Values,
     bounds: dict[str, Any],
     amplitudes: set[str],
-) -> tuple[Any, list[str], float]:
-    """A loaded `pyimfit.Imfit`, our name for each of its parameters, and its unit of brightness."""
+) -> tuple[Any, dict[str, float]]:
+    """A loaded `pyimfit.Imfit`, and the unit of each of its parameters, under our names."""
     import pyimfit
 
-    # Imfit's steps assume numbers near one, and its Poisson statistic assumes photons.
-    unit = 1 / band.gain if band.gain else float(np.median(band.sigma))
-    first, names, functions = task.to_imfit(start), [], []
-    for function in task.imfit_functions(priors):
+    band, unit = plan.observation, _unit(plan.observation)
+    first, units, functions = task.to_imfit(start), {}, []
+    for function in task.imfit_functions(plan.scene):
         parameters = {}
         for key, name in function.sources.items():
             scale = unit if name in amplitudes else 1
@@ -165,7 +169,7 @@ def _fitter(
             margin = 1e-6 * min(high - low, 1)
             value = float(np.clip(first[name] / scale, low + margin, high - margin))
             parameters[key] = [low, "fixed"] if priors[name].fixed else [value, low, high]
-            names.append(name)
+            units[name] = scale
         functions.append({"name": function.name, "label": "", "parameters": parameters})
     centre = {key: functions[0]["parameters"].pop(key) for key in ("X0", "Y0")}
     description = pyimfit.ModelDescription.dict_to_ModelDescription(
@@ -182,7 +186,7 @@ def _fitter(
         else {"error": band.sigma / unit, "error_type": "sigma"}
     )
     fitter.loadData(band.data / unit, mask=band.mask.astype(float), **noise)
-    return fitter, names, unit
+    return fitter, units
 
 
 @contextlib.contextmanager

@@ -1,5 +1,7 @@
 """The coordinates in which optimisers and samplers move."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from astrobnn.contract.priors import Priors, Uniform, Values
@@ -20,7 +22,7 @@ class Chart:
         The period of each angle.
     """
 
-    def __init__(self, priors: Priors, start: Values, periods: dict[str, float]) -> None:
+    def __init__(self, priors: Priors, start: Values, periods: Mapping[str, float]) -> None:
         self.priors, self.periods = dict(priors), periods
         self.circular = {
             name

@@ -1,45 +1,16 @@
-"""How to infer: the abstract `Estimator`, and the plain `Estimate` that it returns."""
+"""How to infer: the abstract `Estimator`."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from astrobnn.contract.priors import Priors, Values
-    from astrobnn.images.observation import Observation
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A backend's answer for one image, without units. The core makes a `Posterior` of it."""
-
-    #: Equally weighted draws of every parameter that has a prior.
-    draws: Values
-    #: Numbers, text, and lists or dicts of them.
-    diagnostics: Mapping[str, Any] = field(default_factory=dict)
-    flags: frozenset[str] = frozenset()
-    #: Sentences for the user.
-    notes: tuple[str, ...] = ()
-    #: Named arrays to keep with the posterior, such as ``"model"``.
-    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
-    #: Facts about how the answer was made, for the posterior's ``meta``.
-    meta: Mapping[str, Any] = field(default_factory=dict)
-
-    def adding(
-        self, flags: Iterable[str] = (), notes: Iterable[str] = (), **found: Any
-    ) -> Estimate:
-        """A copy with more flags, notes and diagnostics."""
-        return replace(
-            self,
-            flags=self.flags.union(flags),
-            notes=(*self.notes, *notes),
-            diagnostics={**self.diagnostics, **found},
-        )
+from astrobnn.contract.estimate import Estimate
+from astrobnn.contract.plan import Plan
+from astrobnn.contract.task import Task
 
 
 @dataclass(frozen=True)
@@ -58,16 +29,9 @@ class Estimator(ABC):
         """Whether the answer rests on the task's likelihood."""
         return True
 
-    def check(self, task: Any) -> None:  # noqa: B027
+    def check(self, task: Task) -> None:  # noqa: B027
         """Raise `InputError` now for anything that would make every image fail."""
 
     @abstractmethod
-    def estimate(
-        self,
-        task: Any,
-        observation: Observation,
-        priors: Priors,
-        draws: int,
-        rng: np.random.Generator,
-    ) -> Estimate:
+    def estimate(self, task: Task, plan: Plan, draws: int, rng: np.random.Generator) -> Estimate:
         """Draw from the posterior of one image, with `rng` as the only source of chance."""

@@ -8,19 +8,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from astropy import units as u
 
 from astrobnn.contract import tfp
+from astrobnn.contract.parameters import Parameter, Values
 from astrobnn.errors import InputError
-
-if TYPE_CHECKING:
-    from astrobnn.contract.task import Parameter
-
-#: Numbers, or arrays of draws, by the names of their parameters.
-Values = dict[str, Any]
 
 
 class Prior(ABC):
@@ -89,18 +84,6 @@ class LogUniform(Uniform):
     def log_density(self, x: Any, values: Values) -> Any:
         """Minus log(x + knee)."""
         return -np.log(x + self.knee)
-
-
-@dataclass(frozen=True)
-class Maybe(Uniform):
-    """For the strength of something that may not be there: any value below zero means none.
-
-    The posterior then averages over the two models, whose prior odds are ``high : -low``.
-    """
-
-    def spread(self, values: Values) -> tuple[Any, Any]:
-        """The lower part alone, so that a search finds the best fit of the simpler model."""
-        return self.low / 2, -self.low / 2
 
 
 @dataclass(frozen=True)

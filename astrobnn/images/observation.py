@@ -13,7 +13,6 @@ from astropy import units as u
 if TYPE_CHECKING:
     from astropy.wcs import WCS
 
-    from astrobnn.contract.priors import Values
     from astrobnn.images.psf import PSF
 
 
@@ -35,17 +34,13 @@ class Observation:
     unit: u.UnitBase = u.dimensionless_unscaled
     #: Photons for each image unit, if the pixels are Poisson counts.
     gain: float | None = None
+    #: The factor by which a task has changed `sigma` from what was stated.
+    error_scale: float = 1.0
     #: The header cards from which the zero point and the pixel scale were read, with their values.
     cards: Mapping[str, Any] = field(default_factory=dict)
-    #: If false, the likelihood measures the noise's level and correlations from the residual.
-    white: bool = True
-    #: Whether other sources were found. Fainter ones then count as noise, measurable or not.
-    crowded: bool = False
 
-    #: The target's rough (x, y), if it is known. Otherwise it is looked for near the centre.
+    #: The (x, y) that was asked for, if any. Otherwise the target is looked for near the centre.
     position: tuple[float, float] | None = None
-    #: Values that already fit well, if the task has found some.
-    start: Values = field(default_factory=dict)
 
     #: This band's name, in a fit of several.
     band: str = ""
@@ -58,10 +53,9 @@ class Observation:
     #: If false, this band gives its amplitudes and has no say in the other parameters.
     informs_shape: bool = True
 
-    #: Flags, notes and diagnostics from before the fit, which the posterior takes over.
+    #: Flags and notes from reading the image, which the posterior takes over.
     flags: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
-    diagnostics: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def bands(self) -> tuple[Observation, ...]:
@@ -77,6 +71,12 @@ class Observation:
     def weight(self) -> np.ndarray:
         """The inverse variance, which is zero under the mask."""
         return np.where(self.mask, 0, self.sigma**-2)
+
+    @cached_property
+    def pixel_size(self) -> float:
+        """The side of one of this band's pixels, in those of the first."""
+        (a, b, _), (c, d, _) = self.to_first
+        return float(abs(a * d - b * c) ** 0.5)
 
     def with_bands(self, bands: list[Observation]) -> Observation:
         """The first of `bands`, with the rest as its others."""

@@ -7,14 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from astrobnn.contract.priors import Values
-from astrobnn.inference.likelihood import Problem
 from astrobnn.inference.optimum import Optimum
-from astrobnn.inference.proposals import Student, adapted, effective, first_mixture
+from astrobnn.inference.problem import Problem, Sample
+from astrobnn.inference.proposals import Mixture, Student, adapted, effective, laplace
 
 #: Above this Pareto shape, the weights cannot be trusted.
 WORST_K = 0.7
+#: Rounds of drawing and adapting, at most.
 ROUNDS = 8
+#: The first round is this share of the effective draws wanted, and at least so many draws.
+FIRST_SHARE, FEWEST_FIRST = 0.8, 128
+#: With fewer draws than this that the posterior allows, there is nothing to adapt to.
+FEWEST_FINITE = 30
 
 
 def pareto_smooth(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
@@ -51,7 +55,7 @@ class Weighted:
     """Weighted draws, and the evidence that they can be trusted."""
 
     points: np.ndarray
-    values: Values
+    sample: Sample
     weights: np.ndarray
     ess: float
     pareto_k: float
@@ -62,32 +66,39 @@ def importance_sample(best: Optimum, wanted: float, rng: np.random.Generator) ->
 
     Every draw is weighed against the mixture of all proposals so far (Cornuet et al. 2012).
     """
-    problem: Problem = best.problem
-    proposals = first = first_mixture(best)
-    size = max(int(0.8 * wanted), 128)
+    problem, first = best.problem, laplace(best)
+    proposals: Mixture = [(first, 1)]
+    size = max(int(FIRST_SHARE * wanted), FEWEST_FIRST)
     tried: list[tuple[Student, int]] = []
-    points, log_posterior = np.empty((0, len(best.point))), np.empty(0)
-    values: Values = {name: np.empty(0) for name in problem.priors}
+    points, samples = np.empty((0, len(best.point))), []
     for _ in range(ROUNDS):
         new = []
         for proposal, share in proposals:
             drawn, count = _allowed(problem, proposal, int(size * share), rng)
             new.append(drawn)
             tried.append((proposal, count))
-        more, log_more = problem.sample(np.vstack(new), rng)
-        points, log_posterior = np.vstack([points, *new]), np.append(log_posterior, log_more)
-        values = {name: np.append(values[name], more[name]) for name in values}
-        if np.isfinite(log_posterior).sum() < 30:
-            return Weighted(points, values, np.zeros(len(points)), 0.0, np.inf)
+        samples.append(problem.sample(np.vstack(new), rng))
+        points = np.vstack([points, *new])
+        log_density = np.concatenate([sample.log_density for sample in samples])
+        if np.isfinite(log_density).sum() < FEWEST_FINITE:
+            weights, ess, k = np.zeros(len(points)), 0.0, np.inf
+            break
         mixture = np.logaddexp.reduce([np.log(n) + p.log_density(points) for p, n in tried])
-        weights, k = pareto_smooth(log_posterior - mixture)
+        weights, k = pareto_smooth(log_density - mixture)
         ess = effective(weights)
         if ess >= wanted and k < WORST_K:
             break
-        proposals = adapted(best, first, points, log_posterior - mixture)
-        need = 1.1 * (wanted - ess) * len(points) / ess
-        size = 32 * int(np.clip(need, 0.3 * wanted, 1.5 * wanted) // 32 + 1)
-    return Weighted(points, values, weights, ess, k)
+        proposals = adapted(first, points, log_density - mixture)
+        size = _next_size(wanted, ess, len(points))
+    values = {name: np.concatenate([s.values[name] for s in samples]) for name in problem.priors}
+    whole = Sample(values, log_density, np.vstack([sample.explained for sample in samples]))
+    return Weighted(points, whole, weights, ess, k)
+
+
+def _next_size(wanted: float, ess: float, drawn: int) -> int:
+    """Draws enough to reach `wanted` at the rate so far, in whole batches of the renderer."""
+    need = 1.1 * (wanted - ess) * drawn / ess
+    return 32 * int(np.clip(need, 0.3 * wanted, 1.5 * wanted) // 32 + 1)
 
 
 def _allowed(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from astrobnn import flags
-from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.estimate import Estimate
 from astrobnn.errors import InputError
 from astrobnn.inference.optimum import Optimum
 
@@ -80,12 +80,12 @@ def sample_optimum(
         start = start[np.isfinite(problem.log_prior(start))][:WALKERS]
 
     def evaluate(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values, log_posterior = problem.sample(points, rng)
+        values, log_posterior, _ = problem.sample(points, rng)
         return log_posterior, np.column_stack([values[name] for name in problem.priors])
 
     chain = run_chain(evaluate, start, draws, max_steps, rng)
     if not np.isfinite(chain.draws).all():
         raise InputError("no model within the priors explains this image. Check their ranges")
-    estimate = best.estimate(dict(zip(problem.priors, chain.draws.T, strict=True)))
+    estimate = best.estimate(dict(zip(problem.priors, chain.draws.T, strict=True)), rng)
     doubts = [] if chain.converged else [flags.NOT_CONVERGED]
     return estimate.adding(doubts, ess=chain.ess, steps=chain.steps, sampler="mcmc")

@@ -8,13 +8,12 @@ from functools import cache
 import numpy as np
 from scipy import special
 
-from astrobnn.contract.priors import Maybe
 from astrobnn.inference.optimum import Optimum
 
 #: Degrees of freedom of a proposal. Its tails must be heavier than the posterior's.
 FREEDOM = 8
-#: The least share of the draws that either of two models gets.
-LEAST_SHARE = 0.12
+#: Weights are tempered until this many are effective, so that a few cannot steer a proposal.
+STEADY = 60
 
 
 @cache
@@ -54,60 +53,19 @@ def effective(weights: np.ndarray) -> float:
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
-def _switch(best: Optimum) -> int | None:
-    """The coordinate whose sign chooses between two models, if there is one."""
-    chart = best.problem.chart
-    return next((i for i, k in enumerate(chart.free) if isinstance(chart.priors[k], Maybe)), None)
-
-
-def first_mixture(best: Optimum) -> Mixture:
-    """The Laplace approximation, for each model."""
+def laplace(best: Optimum) -> Student:
+    """The Laplace approximation, with heavier tails."""
     covariance = best.covariance
     # At a bound, the posterior is the tail of a Gaussian whose peak lies a little beyond it.
     beyond = -covariance @ best.gradient
     mean = best.point + beyond / max(1, np.sqrt(beyond @ best.hessian @ beyond))
-    if (i := _switch(best)) is None:
-        return [(Student(mean, np.linalg.cholesky(covariance)), 1)]
-
-    # Above zero the switch is a strength. The other coordinates follow it along a straight ridge.
-    chart, axis = best.problem.chart, np.arange(len(mean)) == i
-    low, high = chart.priors[chart.free[i]].bounds({})
-    onset = Optimum.at(best.problem, np.where(axis, 0, best.point))
-    ridge = onset.covariance[i] / onset.covariance[i, i]
-    slope = onset.gradient @ ridge + chart.centre[i] / chart.width[i] ** 2
-    curvature = 1 / onset.covariance[i, i] - chart.width[i] ** -2
-    strengths = high * np.geomspace(1e-4, 1, 80)
-    gain = -slope * strengths - curvature * strengths**2 / 2
-    mass = np.exp(gain - gain.max()) * np.gradient(strengths)
-    middle = np.average(strengths, weights=mass)
-    variance = np.average((strengths - middle) ** 2, weights=mass) + (1e-4 * high) ** 2
-    share = np.clip(
-        mass.sum() / (mass.sum() - low * np.exp(-gain.max())), LEAST_SHARE, 1 - LEAST_SHARE
-    )
-    rest = covariance * np.outer(~axis, ~axis)
-    without = Student(mean, np.linalg.cholesky(rest + np.diag(axis) * low**2 / 12))
-    root = np.linalg.cholesky(rest + variance * np.outer(ridge, ridge))
-    return [(without, 1 - share), (Student(np.where(axis, 0, mean) + middle * ridge, root), share)]
+    return Student(mean, np.linalg.cholesky(covariance))
 
 
-def adapted(best: Optimum, first: Mixture, points: np.ndarray, log_weights: np.ndarray) -> Mixture:
-    """Proposals that follow the weighted draws of each model."""
-    i = _switch(best)
-    model = np.zeros(len(points), int) if i is None else 1 * (points[:, i] > 0)
+def adapted(start: Student, points: np.ndarray, log_weights: np.ndarray) -> Mixture:
+    """Proposals that follow weighted draws: one for all of them, and one for each end."""
     weights = np.exp(log_weights - log_weights.max())
-    mixture = []
-    for index, (start, _) in enumerate(first):
-        rows = (model == index) & np.isfinite(log_weights)
-        share = max(weights[rows].sum() / weights.sum(), LEAST_SHARE)
-        parts = _follow(start, points[rows], log_weights[rows]) if rows.any() else [(start, 1)]
-        mixture += [(proposal, share * part) for proposal, part in parts]
-    return mixture
-
-
-def _follow(start: Student, points: np.ndarray, log_weights: np.ndarray) -> Mixture:
-    """One proposal for all the draws, and one for each end of them."""
-    weights = np.exp(log_weights - log_weights.max())
-    while effective(weights) < min(60, np.count_nonzero(weights) / 2):
+    while effective(weights) < min(STEADY, np.count_nonzero(weights) / 2):
         weights = weights**0.8
     # A curved posterior is covered by cutting it where the first proposal is most wrong.
     z = (points - start.mean) @ np.linalg.inv(start.root).T

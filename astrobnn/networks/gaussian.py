@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from astrobnn import flags
-from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.estimate import Estimate
 from astrobnn.contract.priors import Priors, Values, log_prior
 from astrobnn.errors import InputError
 from astrobnn.inference.importance import resample

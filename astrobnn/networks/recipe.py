@@ -13,7 +13,7 @@ import numpy as np
 from astrobnn.errors import InputError
 
 if TYPE_CHECKING:
-    from astrobnn.contract.estimator import Estimate
+    from astrobnn.contract.estimate import Estimate
     from astrobnn.contract.priors import Priors, Values
     from astrobnn.images.observation import Observation
 

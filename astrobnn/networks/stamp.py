@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.estimate import Estimate
 from astrobnn.contract.priors import Priors, Values
-from astrobnn.contract.task import Simulates
+from astrobnn.contract.protocols import Simulates
 from astrobnn.errors import InputError
 from astrobnn.images.observation import Observation
 from astrobnn.networks.caching import cached_by_value

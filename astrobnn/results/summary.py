@@ -16,7 +16,7 @@ from astrobnn.results.posterior import Posterior, with_unit
 if TYPE_CHECKING:
     from astropy.table import QTable
 
-    from astrobnn.contract.task import Parameter
+    from astrobnn.contract.parameters import Parameter
 
 #: The version of the layout of a result table.
 FORMAT = 1

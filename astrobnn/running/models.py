@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from astrobnn.atomic import replacing, writable
-from astrobnn.contract.task import Simulates, Task
+from astrobnn.contract.protocols import Simulates
+from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
 from astrobnn.networks.caching import KEPT, cached_by_value
 from astrobnn.networks.card import as_trained, check_card, recorded_options

@@ -8,6 +8,9 @@ import numpy as np
 from jax.scipy.special import gammaln
 from scipy import special
 
+#: A floor on the log of a brightness, which keeps it clear of subnormal numbers: they are slow.
+FAINTEST = -50
+
 
 def sersic_b(n: Any, xp: Any = jnp) -> Any:
     """The b for which r_eff holds half of the light: the median of a gamma distribution.
@@ -21,6 +24,11 @@ def sersic_b(n: Any, xp: Any = jnp) -> Any:
     return xp.where(n > 0.36, series, small)
 
 
+def log_central_brightness(r_eff: Any, n: Any, q: Any) -> Any:
+    """The log of the surface brightness at the centre, for unit total flux."""
+    return 2 * n * jnp.log(sersic_b(n)) - gammaln(2 * n + 1) - jnp.log(jnp.pi * q * r_eff**2)
+
+
 def sersic(dx: Any, dy: Any, r_eff: Any, n: Any, q: Any, angle: Any, core: Any) -> Any:
     """Surface brightness for unit total flux, at offsets from the centre.
 
@@ -30,10 +38,8 @@ def sersic(dx: Any, dy: Any, r_eff: Any, n: Any, q: Any, angle: Any, core: Any) 
     cos, sin = jnp.cos(angle) / r_eff, jnp.sin(angle) / r_eff
     major, minor = cos * dx + sin * dy, cos / q * dy - sin / q * dx
     radius2 = jnp.maximum(major**2 + minor**2, (core / r_eff) ** 2 / q)
-    b = sersic_b(n)
-    log_centre = 2 * n * jnp.log(b) - gammaln(2 * n + 1) - jnp.log(jnp.pi * q * r_eff**2)
-    # The floor keeps the far outskirts clear of subnormal numbers, which are slow.
-    return jnp.exp(jnp.maximum(log_centre - b * jnp.exp(jnp.log(radius2) * (0.5 / n)), -50))
+    depth = sersic_b(n) * jnp.exp(jnp.log(radius2) * (0.5 / n))
+    return jnp.exp(jnp.maximum(log_central_brightness(r_eff, n, q) - depth, FAINTEST))
 
 
 def effective_area(values: Mapping[str, Any]) -> Any:

@@ -15,8 +15,10 @@ import numpy as np
 from astropy.table import QTable
 
 from astrobnn.contract.estimator import Estimator
+from astrobnn.contract.parameters import Parameter
 from astrobnn.contract.priors import Values
-from astrobnn.contract.task import Injects, Parameter, Simulates, Task
+from astrobnn.contract.protocols import Injects, Simulates
+from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
 from astrobnn.images.files import open_image
 from astrobnn.images.inputs import MAX_SIDE, MIN_SIDE

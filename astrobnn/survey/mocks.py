@@ -13,7 +13,7 @@ from astropy.io import fits
 from astropy.table import Table
 
 from astrobnn.atomic import exclusive, keep_apart, replacing, writable, writable_folder
-from astrobnn.contract.task import Simulates
+from astrobnn.contract.protocols import Simulates
 from astrobnn.errors import InputError
 from astrobnn.images.observation import Observation
 from astrobnn.results.table_file import write_results

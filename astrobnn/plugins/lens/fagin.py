@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.estimate import Estimate
 from astrobnn.contract.priors import Priors
 from astrobnn.images.observation import Observation
 from astrobnn.networks.recipe import Arrays, Recipe

@@ -10,7 +10,7 @@ import numpy as np
 from astropy import units as u
 
 from astrobnn import flags
-from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.estimate import Estimate
 from astrobnn.contract.priors import Priors, Uniform, Values
 from astrobnn.errors import AstrobnnWarning, InputError
 from astrobnn.inference.mcmc import WALKERS, run_chain

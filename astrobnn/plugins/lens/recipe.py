@@ -10,7 +10,7 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy import special
 
-from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.estimate import Estimate
 from astrobnn.contract.priors import Priors
 from astrobnn.errors import InputError
 from astrobnn.flags import declare

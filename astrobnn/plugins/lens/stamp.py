@@ -24,8 +24,11 @@ SAME_SCALE, NEAR_SCALE = 0.01, 0.25
 USUAL_FWHM = 2.0
 
 
-def lens_stamp(observation: Observation, scale: float) -> Observation:
-    """SIZE² pixels of `scale` arcsec around the lens, whose centre is the `position`."""
+def lens_stamp(observation: Observation, scale: float) -> tuple[Observation, tuple[float, float]]:
+    """SIZE² pixels of `scale` arcsec around the lens, whose centre is the `position`.
+
+    Also returns that centre on the input's pixels.
+    """
     if observation.pixel_scale is None:
         raise InputError("the lens task needs the pixel scale. Pass pixel_scale=")
     step = scale / observation.pixel_scale
@@ -60,7 +63,7 @@ def lens_stamp(observation: Observation, scale: float) -> Observation:
     psf = observation.psf or as_psf(USUAL_FWHM * scale, 1, observation.pixel_scale)
     assert psf is not None
     wcs = observation.wcs if step == 1 else None
-    return replace(
+    stamp = replace(
         observation,
         data=sample(data, 3),
         sigma=sample(observation.sigma, 1),
@@ -70,5 +73,5 @@ def lens_stamp(observation: Observation, scale: float) -> Observation:
         wcs=wcs and shifted(wcs, columns.start, rows.start, (SIZE, SIZE)),
         position=(x / step - columns.start, y / step - rows.start),
         flags=observation.flags | ({NO_PSF} if observation.psf is None else set()),
-        diagnostics={"lens_x": x, "lens_y": y},
     )
+    return stamp, (x, y)

@@ -9,9 +9,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.estimate import Estimate
+from astrobnn.contract.parameters import Parameter
+from astrobnn.contract.plan import Plan
 from astrobnn.contract.priors import Priors, Uniform, Values
-from astrobnn.contract.task import Parameter, Task
+from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
 from astrobnn.images.observation import Observation
 from astrobnn.images.psf import PSF, arcsec
@@ -58,7 +60,7 @@ class Lens(Task):
     sources: Any = None
     psfs: Any = None
 
-    contract: ClassVar[int] = 1
+    contract: ClassVar[int] = 2
     parameters: ClassVar[tuple[Parameter, ...]] = (
         *SPECTRUM,
         Parameter(
@@ -82,17 +84,18 @@ class Lens(Task):
         """Uniform over the paper's ranges."""
         return {name: Uniform(*limits) for name, limits in field.RANGES.items()}
 
-    def prepare(self, observation: Observation, given: Priors, exact: bool) -> Observation:
+    def plan(self, observation: Observation, given: Priors, exact: bool) -> Plan:
         """Find the lens, and crop, pad or resample."""
         for name in given.keys() - field.RANGES.keys():
             raise InputError(f"{name} takes no prior. Give one for log_variance or beta")
-        return lens_stamp(observation, self.resolution)
+        stamp, (x, y) = lens_stamp(observation, self.resolution)
+        return super().plan(stamp, given, exact).adding(lens_x=x, lens_y=y)
 
-    def derive(self, draws: Values, observation: Observation) -> Values:
+    def derive(self, estimate: Estimate, observation: Observation) -> Values:
         """The spectrum in other terms."""
-        return spectrum_columns(draws, self.power_scale)
+        return spectrum_columns(estimate.draws, self.power_scale)
 
-    def review(self, estimate: Estimate, observation: Observation) -> Estimate:
+    def review(self, estimate: Estimate, plan: Plan) -> Estimate:
         """Record the conventions, without which the numbers cannot be compared with others."""
         return replace(estimate, meta={**estimate.meta, "conventions": CONVENTIONS})
 

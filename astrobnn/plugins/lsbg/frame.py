@@ -12,7 +12,7 @@ import numpy as np
 from astrobnn.contract.priors import Values
 from astrobnn.images.observation import Observation
 from astrobnn.plugins.lsbg.locate import Blob
-from astrobnn.plugins.lsbg.profile import from_shear, to_shear
+from astrobnn.plugins.lsbg.shear import from_shear, to_shear
 
 CELLS, CHANNELS, CONDITIONS, OUTPUTS = 32, 3, 12, 8
 #: The cells' edges in widths of the target. They are finest on its centre and reach to ten.

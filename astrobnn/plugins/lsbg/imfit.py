@@ -1,20 +1,22 @@
 """The lsbg model in Imfit's terms. Imfit counts pixels from 1, and angles from +y."""
 
-from astrobnn.contract.priors import Priors, Values
-from astrobnn.contract.task import ImfitFunction
+from astrobnn.contract.priors import Values
+from astrobnn.contract.protocols import ImfitFunction
+from astrobnn.contract.scene import Scene
+from astrobnn.plugins.lsbg.profile import NUCLEUS
 from astrobnn.scene.sersic import effective_area
 
 _OFFSETS = {"x_0": 1, "y_0": 1, "theta": -90}
 
 
-def functions(priors: Priors) -> list[ImfitFunction]:
-    """A Sérsic, a flat sky and, if it has a prior, a point source."""
+def functions(scene: Scene) -> list[ImfitFunction]:
+    """A Sérsic, a flat sky and, if the scene has a nucleus, a point source."""
     sersic = {"PA": "theta", "ell": "ellip", "n": "n", "I_e": "flux", "r_e": "r_eff_pix"}
     nucleus = [ImfitFunction("PointSource", {"I_tot": "flux_nucleus"})]
     return [
         ImfitFunction("Sersic", {"X0": "x_0", "Y0": "y_0"} | sersic),
         ImfitFunction("FlatSky", {"I_sky": "sky"}),
-        *(nucleus if "flux_nucleus" in priors else []),
+        *(nucleus if NUCLEUS in scene else []),
     ]
 
 

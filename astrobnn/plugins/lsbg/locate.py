@@ -1,12 +1,19 @@
 """Finding the target, and its rough size, with Gaussian matched filters."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from astrobnn.contract.parameters import Values
 from astrobnn.images.observation import Observation
 from astrobnn.images.psf import gaussian_powers
+
+#: An exponential disc's half-light radius, in widths of the Gaussian that matches it best.
+RADIUS_PER_WIDTH = 1.4
+#: Noisy moments overstate an ellipticity, and a fit recovers more easily from too round a start.
+FLATTEST_GUESS = 0.6
 
 
 class Blob(NamedTuple):
@@ -87,3 +94,36 @@ def locate(observation: Observation) -> Blob:
         y = _within(y + width * _within(1.5 * my, -0.7, 0.7), 0, signal.shape[0] - 1)
         width = _within(width * _within(mxx + myy, 0.6, 1.5) ** 0.8, 0.8, side / 3)
     return blob
+
+
+def clearest(observation: Observation) -> Observation:
+    """The band in which the target is most significant, by itself."""
+    if not observation.others:
+        return observation
+    position = observation.position
+    alone = [
+        replace(band, others=(), position=position and band.from_first(*position))
+        for band in observation.bands
+        if band.informs_shape
+    ]
+    return max(alone, key=lambda band: locate(band).snr)
+
+
+def guess(observation: Observation) -> Values:
+    """An exponential disc with the moments of the image."""
+    band = clearest(observation)
+    blob, linear = locate(band), band.to_first[:, :2]
+    seeing = np.trace(band.psf.covariance) / 2 if band.psf else 0
+    ellip = min(np.hypot(blob.e1, blob.e2), FLATTEST_GUESS)
+    width2 = max(blob.width**2 - seeing, 0.1 * blob.width**2)
+    angle = np.arctan2(blob.e2, blob.e1) / 2
+    x, y = band.to_first @ (blob.x, blob.y, 1)
+    dx, dy = linear @ (np.cos(angle), np.sin(angle))
+    return {
+        "x_0": x,
+        "y_0": y,
+        "r_eff_pix": RADIUS_PER_WIDTH * np.sqrt(width2 / (1 - ellip)) * np.hypot(dx, dy),
+        "n": 1.0,
+        "ellip": ellip,
+        "theta": np.degrees(np.arctan2(dy, dx)) % 180,
+    }

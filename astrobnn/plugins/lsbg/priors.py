@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from astrobnn.contract.priors import LogUniform, Maybe, Prior, Priors, Through, Uniform, Values
+from astrobnn.contract.parameters import Key
+from astrobnn.contract.priors import LogUniform, Prior, Priors, Through, Uniform, Values
 from astrobnn.errors import InputError
 from astrobnn.images.observation import Observation
 from astrobnn.scene.sersic import effective_area
 
-N_RANGE, MAX_ELLIP, MIN_RADIUS = (0.2, 8.0), 0.9, 0.5
+N_RANGE, MAX_ELLIP, MIN_RADIUS = (0.2, 8.0), 0.97, 0.5
 #: The greatest r_eff, in sides of the stamp.
 MAX_RADIUS = 3
-#: A nucleus that is not detected, as a share of the galaxy's flux. It has even odds of being there.
-HIDDEN_NUCLEUS = Maybe(-0.08, 0.08)
 
 
 def default_priors(observation: Observation, nucleus: bool) -> Priors:
@@ -30,8 +29,6 @@ def default_priors(observation: Observation, nucleus: bool) -> Priors:
         "ellip": Uniform(0, MAX_ELLIP),
         "theta": Uniform(0, 180),
     }
-    if "nucleus_probability" in observation.diagnostics:
-        priors["hidden_nucleus"] = HIDDEN_NUCLEUS
     for band in observation.bands:
         pixels, sigma = band.data[~band.mask], float(band.sigma.min())
         span = float(np.ptp(pixels)) + 10 * sigma
@@ -39,7 +36,7 @@ def default_priors(observation: Observation, nucleus: bool) -> Priors:
         # One band of several may hold no flux at all, so its prior is flat below the noise.
         knee = 30 * sigma
         priors["flux" + band.suffix] = (
-            LogUniform(0, most, knee) if observation.others else LogUniform(sigma, most)
+            LogUniform(0, most, knee) if observation.band else LogUniform(sigma, most)
         )
         if nucleus:
             priors["flux_nucleus" + band.suffix] = Uniform(0, most)
@@ -58,35 +55,51 @@ def _magnitude(prior: Prior, alias: str, zeropoint: Callable[[Values], Any]) -> 
     )
 
 
-def _translate(
-    name: str, prior: Prior, band: Observation, scale: float | None
-) -> tuple[str, Prior]:
-    """The model's own parameter, and its prior, for a prior on `name` in this band."""
-    kind, zeropoint = name.removesuffix(band.suffix), band.zeropoint
-    if kind in ("r_eff", "mu_eff") and scale is None:
+def _from_sky_units(
+    key: Key, prior: Prior, band: Observation, scale: float | None
+) -> tuple[Key, Prior]:
+    """The model's own parameter and its prior, for a prior on a size or magnitude on the sky."""
+    name, zeropoint = key.column, band.zeropoint
+    if key.name != "mag" and scale is None:
         raise InputError(f"a prior on {name} needs a pixel scale. Pass pixel_scale=")
-    if kind in ("mag", "mag_nucleus", "mu_eff") and zeropoint is None:
-        raise InputError(f"a prior on {name} needs a zero point. Pass zeropoint=")
-    if kind == "r_eff":
-        return "r_eff_pix", Through(prior, name, lambda r, _: r * scale, lambda r, _: r / scale)
-    if kind == "mu_eff":
-        area = float(scale or 0) ** 2
-        prior = _magnitude(
-            prior, name, lambda v: zeropoint + 2.5 * np.log10(effective_area(v) * area)
+    if key.name == "r_eff":
+        return Key("r_eff_pix"), Through(
+            prior, name, lambda r, _: r * scale, lambda r, _: r / scale
         )
-        return "flux" + band.suffix, prior
-    if kind in ("mag", "mag_nucleus"):
-        return name.replace("mag", "flux", 1), _magnitude(prior, name, lambda _: zeropoint)
-    return name, prior
+    if zeropoint is None:
+        raise InputError(f"a prior on {name} needs a zero point. Pass zeropoint=")
+    flux = key._replace(name="flux")
+    if key.name == "mag":
+        return flux, _magnitude(prior, name, lambda _: zeropoint)
+    area = float(scale or 0) ** 2
+    return flux, _magnitude(
+        prior, name, lambda v: zeropoint + 2.5 * np.log10(effective_area(v) * area)
+    )
 
 
 def own_priors(given: Priors, observation: Observation) -> Priors:
     """The user's priors, on the model's own parameters."""
-    result: Priors = {}
+    on_sky = {"r_eff": (Key("r_eff"), observation)} | {
+        key.column: (key, band)
+        for band in observation.bands
+        for key in (
+            Key("mag", "", band.band),
+            Key("mu_eff", "", band.band),
+            Key("mag", "nucleus", band.band),
+        )
+    }
+    allowed, result = default_priors(observation, True) if given else {}, {}
     for name, prior in given.items():
-        band = next((b for b in observation.bands if name.endswith(b.suffix)), observation)
-        own, translated = _translate(name, prior, band, observation.pixel_scale)
+        own = name
+        if name in on_sky:
+            key, band = on_sky[name]
+            key, prior = _from_sky_units(key, prior, band, observation.pixel_scale)
+            own = key.column
+        if own not in allowed:
+            raise InputError(
+                f"{name} is derived, and takes no prior. Use r_eff, mag, mu_eff or {', '.join(allowed)}"
+            )
         if own in result:
             raise InputError(f"two priors, one of them on {name}, set {own}. Keep one")
-        result[own] = translated
+        result[own] = prior
     return result

@@ -1,92 +1,109 @@
-"""The galaxy's model, and the photometry that follows from its parameters."""
+"""The profiles of the lsbg task, and the scenes that are made of them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
+import jax.numpy as jnp
 import numpy as np
 
-from astrobnn.contract.chart import Chart
-from astrobnn.contract.priors import Priors, Uniform, Values
-from astrobnn.contract.task import Focus
-from astrobnn.scene.canvas import Grid
-from astrobnn.scene.sersic import sersic
+from astrobnn.contract.grid import Grid
+from astrobnn.contract.parameters import Values
+from astrobnn.contract.scene import Component, Focus, Profile
+from astrobnn.plugins.lsbg import structure
+from astrobnn.scene.profiles import SKY, Point
+from astrobnn.scene.sersic import FAINTEST, log_central_brightness, sersic_b
+
+#: A cusp is held flat within this share of the distance between nodes, which stands for its mean
+#: over the central cell.
+FLAT_CUSP = 0.3
+#: The nodes crowd on a scale of r_eff times this over n to this power, which follows the cusp
+#: that GalSim draws to 0.2% for n up to 8, and at most on this share of r_eff.
+CUSP_SCALE, CUSP_POWER, WIDEST_CORE = 0.3, 1.7, 0.8
+#: In pixels: the radius to which a steep profile's pixels stay unbinned, and the least for any.
+UNBINNED, LEAST_UNBINNED = 16, 2
+#: A galaxy that may have a bulge or a nucleus has detail on the scale of the PSF, however large it
+#: is. This is the most, in pixels, that its core and its unbinned radius may then be.
+DETAILED_CORE, DETAILED_RADIUS = 2.0, 10.0
+
+
+def stretched(values: Mapping[str, Any], dx: Any, dy: Any, xp: Any = jnp) -> tuple[Any, Any]:
+    """Offsets from the centre, in the frame where the ellipse of r_eff is the unit circle.
+
+    The frame is stretched along the minor axis and not turned, so a round galaxy's angle does not
+    matter to it.
+    """
+    angle = values["theta"] * (np.pi / 180)
+    cos, sin = xp.cos(angle), xp.sin(angle)
+    extra = (cos * dy - sin * dx) * (values["ellip"] / (1 - values["ellip"]))
+    return (dx - sin * extra) / values["r_eff_pix"], (dy + cos * extra) / values["r_eff_pix"]
 
 
 @dataclass(frozen=True)
-class Profile:
-    """A Sérsic galaxy with a nucleus, on a flat sky."""
+class Galaxy(Profile):
+    """A Sérsic profile. With modes, it has the structure of `astrobnn.plugins.lsbg.structure`."""
 
-    def render(self, parameters: Mapping[str, Any], grid: Grid) -> dict[str, Any]:
-        """The components, each for a unit amplitude."""
-        p, centre = parameters, (parameters["x_0"], parameters["y_0"])
-        shape = p["r_eff_pix"], p["n"], 1 - p["ellip"], p["theta"] * (np.pi / 180)
-        galaxy = sersic(grid.x - centre[0], grid.y - centre[1], *shape, 0.3 * grid.spacing(*centre))
-        point = grid.point(*centre)
-        if "hidden_nucleus" in p:
-            galaxy += p["hidden_nucleus"].clip(0) * point
-        return {"flux": galaxy, "flux_nucleus": point, "sky": 1.0}
+    #: Whether to resolve its centre on the scale of the PSF, even if its index is low.
+    detailed: bool = False
 
-    def focus(self, parameters: Values) -> Focus:
-        """A steeper profile has detail on smaller scales, and a nucleus on that of the pixels."""
-        p, n = parameters, parameters["n"]
-        radius = p["r_eff_pix"] * (1 - p["ellip"]) ** 0.5
-        core = radius * min(0.8, 0.3 / n**1.7)
-        bright = min(radius / max(n, 1) ** 0.5, max(4 * core, 16))
-        if any(name.startswith("flux_nucleus") for name in p):
-            core, bright = min(core, 3), min(bright, 8)
-        return Focus(p["x_0"], p["y_0"], core, max(bright, 2), p["r_eff_pix"])
+    parameters: ClassVar[tuple[str, ...]] = ("x_0", "y_0", "r_eff_pix", "n", "ellip", "theta")
+
+    def brightness(self, values: Mapping[str, Any], modes: Any, grid: Grid) -> Any:
+        """The light of a galaxy of unit flux."""
+        centre, q = (values["x_0"], values["y_0"]), 1 - values["ellip"]
+        n = structure.base_index(values["n"], modes)
+        x, y = stretched(values, grid.x - centre[0], grid.y - centre[1])
+        flat = FLAT_CUSP * grid.spacing(*centre) / values["r_eff_pix"]
+        radius2 = jnp.maximum(x**2 + y**2, flat**2 / q)
+        log_radius = jnp.log(radius2) / 2
+        level = log_central_brightness(values["r_eff_pix"], n, q)
+        if not len(modes):
+            return jnp.exp(jnp.maximum(level - sersic_b(n) * jnp.exp(log_radius / n), FAINTEST))
+        b, gain, _ = structure.balance(values["r_eff_pix"], n, modes)
+        level += jnp.log(gain) - b * jnp.exp(log_radius / n)
+        if len(modes) > structure.FIRST_RING:
+            inverse = radius2**-0.5
+            rings = modes[structure.FIRST_RING :]
+            level += structure.ring_field(
+                rings,
+                log_radius + jnp.log(values["r_eff_pix"]) - modes[structure.FRAME],
+                x * inverse,
+                y * inverse,
+            )
+        return jnp.exp(jnp.maximum(level, FAINTEST)) + modes[structure.CORE] * grid.point(*centre)
+
+    def focus(self, values: Values) -> Focus:
+        """A steeper profile has detail on smaller scales."""
+        n, q = values["n"], 1 - values["ellip"]
+        radius = values["r_eff_pix"] * q**0.5
+        core = radius * min(WIDEST_CORE, CUSP_SCALE / n**CUSP_POWER)
+        bright = min(radius / max(n, 1) ** 0.5, max(4 * core, UNBINNED))
+        if self.detailed:
+            core, bright = min(core, DETAILED_CORE), min(bright, DETAILED_RADIUS)
+        bright = max(bright, LEAST_UNBINNED)
+        return Focus(values["x_0"], values["y_0"], core, bright, values["r_eff_pix"], q)
 
 
-def to_shear(values: Values) -> list[Any]:
-    """The log circularised radius, and two components of ellipticity."""
-    size, angle = -np.log1p(-values["ellip"]) / 2, np.radians(2 * values["theta"])
-    return [np.log(values["r_eff_pix"]) - size, size * np.cos(angle), size * np.sin(angle)]
+@dataclass(frozen=True)
+class Unresolved(Point):
+    """A round Gaussian that is much smaller than the PSF, by three-point Gauss-Hermite quadrature."""
+
+    parameters: ClassVar[tuple[str, ...]] = ("x_0", "y_0", "r_eff_pix")
+
+    def brightness(self, values: Mapping[str, Any], modes: Any, grid: Grid) -> Any:
+        """Nine points with its moments up to the fifth."""
+        step = values["r_eff_pix"] * (3 / (2 * np.log(2))) ** 0.5
+        nodes = (-step, 1 / 6), (0, 2 / 3), (step, 1 / 6)
+        return sum(
+            across * down * grid.point(values["x_0"] + dx, values["y_0"] + dy)
+            for dx, across in nodes
+            for dy, down in nodes
+        )
 
 
-def from_shear(log_radius: Any, g1: Any, g2: Any) -> Values:
-    """The inverse of `to_shear`."""
-    size = np.minimum(np.hypot(g1, g2), 3)
-    return {
-        "r_eff_pix": np.exp(np.clip(log_radius + size, -20, 20)),
-        "ellip": -np.expm1(-2 * size),
-        "theta": np.degrees(np.arctan2(g2, g1)) / 2 % 180,
-    }
-
-
-class ShearChart(Chart):
-    """Coordinates that are smooth through a round galaxy, where its angle means nothing."""
-
-    NAMES = "r_eff_pix", "ellip", "theta"
-
-    def __init__(self, priors: Priors, start: Values, periods: dict[str, float]) -> None:
-        super().__init__(priors, start, periods)
-        self.polar = set(self.NAMES) <= set(self.free) and "theta" in self.circular
-        if self.polar:
-            self.slots = [self.free.index(name) for name in self.NAMES]
-            self.priors["theta"] = Uniform(-1e4, 1e4)
-            self._bounds[self.slots[2]] = -1e4, 1e4
-            radii = np.clip(priors["r_eff_pix"].bounds({}), 0.1, 1e4)
-            self.centre[self.slots] = np.log(radii).mean(), 0, 0
-            self.width[self.slots] = np.ptp(np.log(radii)) / 2 + 0.1, 0.7, 0.7
-
-    def encode(self, values: Values) -> np.ndarray:
-        """Coordinates, along the last axis."""
-        points = super().encode(values)
-        if self.polar:
-            points[..., self.slots] = np.stack(to_shear(values), -1)
-        return points
-
-    def decode(self, points: np.ndarray) -> tuple[Values, np.ndarray]:
-        """Values for rows of coordinates, and the log of the volume that a unit there holds."""
-        if not self.polar:
-            return super().decode(points)
-        others = points.copy()
-        others[:, self.slots] = 0
-        values, log_volume = super().decode(others)
-        log_radius, g1, g2 = points[:, self.slots].T
-        size = np.hypot(g1, g2) + 1e-12
-        log_volume += log_radius - size - np.log(size)
-        return values | from_shear(log_radius, g1, g2), log_volume
+#: A Sérsic galaxy on a flat sky.
+PLAIN_SCENE = Component(Galaxy()), SKY
+#: A point source at the target's centre.
+NUCLEUS = Component(Point(), "nucleus", borrowed={"x_0": "", "y_0": ""})

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from astrobnn import flags
-from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.estimate import Estimate
 from astrobnn.contract.priors import Priors, Values
 from astrobnn.images.observation import Observation
 from astrobnn.networks.gaussian import gaussian_loss, head_size, mixture_estimate, unpack

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.estimate import Estimate
+from astrobnn.contract.plan import Plan
 from astrobnn.contract.priors import Values
 from astrobnn.flags import declare
 from astrobnn.images.observation import Observation
@@ -51,8 +52,9 @@ SMALL = 5.0
 MISFIT, MISFIT_NOISE = 0.08, 3.0
 
 
-def review(estimate: Estimate, observation: Observation) -> Estimate:
+def review(estimate: Estimate, plan: Plan) -> Estimate:
     """Look at the draws, and at the residual if the backend has made a model."""
+    observation = plan.observation
     draws, doubts, notes = estimate.draws, [], []
     ordered = np.sort(draws["r_eff_pix"])
     low, middle, high = ordered[(np.array([0.16, 0.5, 0.84]) * len(ordered)).astype(int)]
@@ -72,19 +74,12 @@ def review(estimate: Estimate, observation: Observation) -> Estimate:
         )
 
     found: Values = {"nucleus": any(name.startswith("flux_nucleus") for name in draws)}
-    if "hidden_nucleus" in draws:
-        found["nucleus_probability"] = np.mean(draws["hidden_nucleus"] > 0)
     power = 0.0
     for band in observation.bands:
-        if (model := estimate.arrays.get("model" + band.suffix)) is None:
+        if (fit := estimate.fits.get(band.band)) is None:
             power += estimate.diagnostics.get("snr", DETECTED) ** 2
             continue
-        scale = estimate.diagnostics.get("noise_scale" + band.suffix, 1) / band.diagnostics.get(
-            "error_scale", 1
-        )
-        own = _residual_report(
-            band, model, estimate.arrays.get("sky_plane" + band.suffix, 0), scale
-        )
+        own = _residual_report(band, fit.model, fit.sky_slope, fit.noise_scale)
         found |= {name + band.suffix: value for name, value in own.items()}
         power += own["snr"] ** 2 * band.informs_shape
         doubts += [MOSTLY_MASKED] if own["masked_light"] > 0.5 and own["snr"] > 3 else []

@@ -14,8 +14,8 @@ from astrobnn.contract.priors import Values
 from astrobnn.errors import InputError
 from astrobnn.images.observation import Observation
 from astrobnn.images.psf import PSF
-from astrobnn.plugins.lsbg.profile import Profile
-from astrobnn.scene.canvas import model_images
+from astrobnn.plugins.lsbg.profile import PLAIN_SCENE
+from astrobnn.scene.rendering import model_images
 from astrobnn.scene.sersic import effective_area
 
 #: What is simulated unless ``ranges=`` says otherwise. Sizes are in pixels. All but ellip and
@@ -84,7 +84,7 @@ def blank(shape: tuple[int, ...], psf: PSF | None = None) -> Observation:
 
 
 def unit_galaxy(
-    rng: np.random.Generator, sky: Observation, ranges: Mapping[str, Any], nodes: int
+    rng: np.random.Generator, sky: Observation, ranges: Mapping[str, Any], nodes: int | None
 ) -> tuple[np.ndarray, Values]:
     """A random galaxy of unit flux on the pixels of `sky`."""
     height, width = sky.data.shape
@@ -98,7 +98,7 @@ def unit_galaxy(
         "ellip": rng.uniform(*ranges["ellip"]),
         "theta": rng.uniform(0, 180),
     }
-    return model_images(Profile(), truth | {"flux": 1.0}, sky, nodes)[0], truth
+    return model_images(PLAIN_SCENE, truth | {"flux": 1.0}, sky, nodes=nodes)[0], truth
 
 
 def brighten(
@@ -121,7 +121,11 @@ def _holes(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def survey_mocks(
-    rng: np.random.Generator, count: int, ranges: Mapping[str, Any], nodes: int, uses: int = 1
+    rng: np.random.Generator,
+    count: int,
+    ranges: Mapping[str, Any],
+    nodes: int | None,
+    uses: int = 1,
 ) -> Iterator[tuple[Observation, Values]]:
     """Galaxies as any survey might see them. Each shape is observed `uses` times."""
     for index in range(count):
@@ -144,7 +148,7 @@ def survey_mocks(
 
 
 def paper_mocks(
-    rng: np.random.Generator, count: int, nodes: int
+    rng: np.random.Generator, count: int, nodes: int | None
 ) -> Iterator[tuple[Observation, Values]]:
     """Poisson counts on 64² pixels, with no PSF and with a known centre and sky."""
     sky = replace(blank((64, 64)), gain=1.0)
@@ -154,7 +158,7 @@ def paper_mocks(
         truth |= {"n": drawn["n"], "ellip": drawn["ellip"], "theta": rng.uniform(0, 180)}
         intensity = 10 ** (0.4 * (ZEROPOINT - drawn["mu_eff"])) * SCALE**2
         truth |= {"flux": float(intensity * effective_area(truth)), "sky": PAPER_SKY}
-        counts = rng.poisson(model_images(Profile(), truth, sky, nodes)[0]).astype(float)
+        counts = rng.poisson(model_images(PLAIN_SCENE, truth, sky, nodes=nodes)[0]).astype(float)
         yield replace(sky, data=counts, sigma=np.sqrt(ndimage.uniform_filter(counts, 5))), truth
 
 
@@ -182,7 +186,7 @@ def showcase(rng: np.random.Generator) -> tuple[Observation, Values]:
         scene.append(
             {"x_0": place.real, "y_0": place.imag, **shape, "flux": _log_uniform(rng, 300, 5000)}
         )
-    light = sum(model_images(Profile(), source, sky)[0] for source in scene)
+    light = sum(model_images(PLAIN_SCENE, source, sky)[0] for source in scene)
     noise = ndimage.gaussian_filter(rng.standard_normal((128, 128)), 0.45)
     data = light + 4 * noise / noise.std() + np.linspace(-1, 1, 128)
     return replace(sky, data=data, sigma=4 * sky.sigma), truth

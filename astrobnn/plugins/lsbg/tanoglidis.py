@@ -8,14 +8,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.estimate import Estimate
 from astrobnn.contract.priors import Priors, Values
 from astrobnn.errors import InputError
 from astrobnn.images.observation import Observation
 from astrobnn.networks.gaussian import gaussian_loss, head_size, mixture_estimate, unpack
 from astrobnn.networks.recipe import Arrays, Recipe
 from astrobnn.plugins.lsbg import simulator
-from astrobnn.plugins.lsbg.columns import derive
+from astrobnn.plugins.lsbg.columns import on_the_sky
 from astrobnn.scene.sersic import effective_area
 
 PASSES = 400
@@ -85,7 +85,7 @@ class TanoglidisRecipe(Recipe[GalaxyTask]):
         """The paper's mocks, whatever the task's ranges."""
         images, targets = [], []
         for observation, truth in simulator.paper_mocks(rng, count, simulator.QUICK):
-            truth |= derive(truth, observation)
+            truth |= on_the_sky(truth, observation)
             images.append(_inputs(observation)["image"])
             targets.append(
                 [*(truth[name] for name in simulator.PAPER_RANGES), (truth["theta"] + 90) % 180]

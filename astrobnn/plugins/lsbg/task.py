@@ -9,25 +9,27 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from astrobnn.contract.chart import Chart
-from astrobnn.contract.estimator import Estimate
+from astrobnn.contract.estimate import Estimate
+from astrobnn.contract.parameters import Parameter
+from astrobnn.contract.plan import Plan
 from astrobnn.contract.priors import Priors, Uniform, Values
-from astrobnn.contract.task import Parameter, Task
+from astrobnn.contract.scene import Scene
+from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
 from astrobnn.images.observation import Observation
 from astrobnn.networks.recipe import Recipe
-from astrobnn.plugins.lsbg import columns, imfit, preparation, review, simulator
-from astrobnn.plugins.lsbg.locate import locate
+from astrobnn.plugins.lsbg import columns, imfit, review, simulator
+from astrobnn.plugins.lsbg.locate import guess
+from astrobnn.plugins.lsbg.planning import Choices, make_plan
 from astrobnn.plugins.lsbg.priors import default_priors, own_priors
-from astrobnn.plugins.lsbg.profile import Profile, ShearChart
+from astrobnn.plugins.lsbg.profile import NUCLEUS, PLAIN_SCENE
 from astrobnn.plugins.lsbg.recipe import FrameRecipe
 from astrobnn.plugins.lsbg.tanoglidis import TanoglidisRecipe
-from astrobnn.scene.canvas import EXACT_NODES
 
 
 @dataclass(frozen=True)
-class Lsbg(Profile, Task):
-    """The Sérsic profile of a galaxy, in one band or several."""
+class Lsbg(Task):
+    """A galaxy's Sérsic profile, total light and size, in one band or several."""
 
     #: Whether to find and mask other sources.
     mask_neighbors: bool = True
@@ -41,8 +43,11 @@ class Lsbg(Profile, Task):
     reference_band: str | None = None
     #: What the simulator draws: ``(low, high)`` by name, or ``"tanoglidis2022"``.
     ranges: Any = ()
+    #: Whether the galaxy may have a bulge, arms and lumps. The default is yes, unless the noise is
+    #: ``"white"``.
+    structure: bool | None = None
 
-    contract: ClassVar[int] = 1
+    contract: ClassVar[int] = 2
     parameters: ClassVar[tuple[Parameter, ...]] = columns.PARAMETERS
     multiband: ClassVar[bool] = True
     models: ClassVar[Path | None] = Path(__file__).parent
@@ -51,6 +56,7 @@ class Lsbg(Profile, Task):
         for name, allowed in (
             ("noise", ("measured", "white")),
             ("nucleus", (None, True, False)),
+            ("structure", (None, True, False)),
             ("mask_neighbors", (True, False)),
         ):
             if getattr(self, name) not in allowed:
@@ -62,74 +68,46 @@ class Lsbg(Profile, Task):
             )
             object.__setattr__(self, "bands", tuple(names))
 
+    @property
+    def structured(self) -> bool:
+        """Whether the galaxy may depart from a Sérsic profile."""
+        return self.noise != "white" if self.structure is None else self.structure
+
     def columns(self, observation: Observation) -> tuple[Parameter, ...]:
         """Each band has its own photometry."""
         return columns.columns(observation)
 
     def default_priors(self, observation: Observation) -> Priors:
         """Uniform in the centre, log flux, log r_eff, log n, ellip, theta and the sky."""
-        return default_priors(
-            observation, bool(self.nucleus or observation.diagnostics.get("nucleus"))
-        )
+        return default_priors(observation, bool(self.nucleus))
 
-    def priors(self, observation: Observation, given: Priors) -> Priors:
-        """A prior on r_eff, mag or mu_eff takes the place of that on r_eff_pix or flux."""
-        own, allowed = (
-            own_priors(given, observation),
-            default_priors(observation, True) if given else {},
-        )
-        for name in own.keys() - allowed.keys():
-            raise InputError(
-                f"{name} is derived, and takes no prior. Use r_eff, mag, "
-                f"mu_eff or {', '.join(allowed)}"
-            )
-        if any("nucleus" in name for name in own) and not self.nucleus:
-            raise InputError("a prior on the nucleus needs nucleus=True")
-        return self.default_priors(observation) | own
+    def scene(self, observation: Observation) -> Scene:
+        """A plain Sérsic galaxy, a nucleus and the sky. `plan` chooses what an image needs."""
+        return (*PLAIN_SCENE, NUCLEUS)
 
     def guess(self, observation: Observation) -> Values:
         """An exponential disc with the moments of the image."""
-        band = preparation.clearest(observation)
-        blob, linear = locate(band), band.to_first[:, :2]
-        seeing = np.trace(band.psf.covariance) / 2 if band.psf else 0
-        stretch = min(np.hypot(blob.e1, blob.e2), 0.6)
-        radius = 1.4 * np.sqrt(max(blob.width**2 - seeing, 0.1 * blob.width**2) / (1 - stretch))
-        angle = np.arctan2(blob.e2, blob.e1) / 2
-        (x, y), (dx, dy) = (
-            band.to_first @ (blob.x, blob.y, 1),
-            linear @ (np.cos(angle), np.sin(angle)),
-        )
-        theta = np.degrees(np.arctan2(dy, dx)) % 180
-        return {
-            "x_0": x,
-            "y_0": y,
-            "r_eff_pix": radius * np.hypot(dx, dy),
-            "n": 1.0,
-            "ellip": stretch,
-            "theta": theta,
-        }
+        return guess(observation)
 
-    def chart(self, priors: Priors, start: Values) -> Chart:
-        """Two components of ellipticity instead of an angle."""
-        return ShearChart(priors, start, {"theta": 180})
+    def plan(self, observation: Observation, given: Priors, exact: bool) -> Plan:
+        """Check the errors, mask the neighbours, and choose the components."""
+        choices = Choices(self.mask_neighbors, self.noise != "white", self.structured, self.nucleus)
+        return make_plan(observation, own_priors(given, observation), choices, exact)
 
-    def prepare(self, observation: Observation, given: Priors, exact: bool) -> Observation:
-        """Check the errors, mask the neighbours and look for a nucleus."""
-        return preparation.prepare(self, observation, given, exact)
+    def derive(self, estimate: Estimate, observation: Observation) -> Values:
+        """The total light, and sizes and magnitudes on the sky."""
+        totals = columns.totals(estimate, observation)
+        return totals | columns.on_the_sky(estimate.draws | totals, observation)
 
-    def derive(self, draws: Values, observation: Observation) -> Values:
-        """Sizes and magnitudes on the sky."""
-        return columns.derive(draws, observation)
-
-    def review(self, estimate: Estimate, observation: Observation) -> Estimate:
+    def review(self, estimate: Estimate, plan: Plan) -> Estimate:
         """Flag what an astronomer would doubt."""
-        return review.review(estimate, observation)
+        return review.review(estimate, plan)
 
     def simulate(
         self, rng: np.random.Generator, count: int, quick: bool = False
     ) -> Iterator[tuple[Observation, Values]]:
         """Mocks over `ranges`. If `quick`, they are rendered coarsely and share their shapes."""
-        nodes = simulator.QUICK if quick else EXACT_NODES
+        nodes = simulator.QUICK if quick else None
         if self.ranges == simulator.PAPER:
             return simulator.paper_mocks(rng, count, nodes)
         return simulator.survey_mocks(
@@ -146,7 +124,7 @@ class Lsbg(Profile, Task):
         }
         ranges |= {"r_eff_pix": (4, max(min(sky.data.shape) / 4, 4))}
         ranges |= {} if self.ranges == simulator.PAPER else dict(self.ranges)
-        shape, truth = simulator.unit_galaxy(rng, sky, ranges, EXACT_NODES)
+        shape, truth = simulator.unit_galaxy(rng, sky, ranges, None)
         flux = simulator.brighten(rng, shape, np.median(sky.sigma[~sky.mask]), ranges)
         light = np.maximum(flux * shape, 0)
         light = rng.poisson(light * sky.gain) / sky.gain if sky.gain else light

@@ -27,14 +27,13 @@ def landing(
     With a WCS, places are points on the unit sphere, so that tiles can be compared. Without one
     they are (x, y, NaN). All is NaN if the fit failed, or if the task has no centre.
     """
-    task: Any = job.task
+    task = job.task
     names = [next((p.name for p in task.parameters if p.axis == axis), "") for axis in (0, 1)]
     median, low, high = np.transpose([percentiles.get(name, [np.nan] * 3) for name in names])
     if not np.isfinite(median).all():
         return _NOWHERE
-    medians = {name: numbers[0] for name, numbers in percentiles.items()}
-    radius = task.focus(medians).reach if job.renders else 0
-    reach = float(max(PIXELS, ERRORS * max(high - low) / 2, SHARE * radius))
+    radius = next((percentiles[p.name][0] for p in task.parameters if p.size), 0)
+    reach = float(max(PIXELS, ERRORS * max(high - low) / 2, SHARE * np.nan_to_num(radius)))
     if wcs is None:
         return [*median.tolist(), np.nan, float(x), float(y), np.nan, reach]
     ra, dec = np.radians(to_icrs(wcs, [median[0], x, median[0] + reach], [median[1], y, median[1]]))

@@ -1,0 +1,162 @@
+"""Finding the best fit of a likelihood: moving its anchor until the two agree.
+
+Each round linearises the model about the anchor, chooses the strengths of the modes' priors by
+the evidence, fits the shape with the modes marginalised, and measures the noise in what is left.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from astrobnn.contract.chart import Chart
+from astrobnn.contract.likelihood import Anchor, Block, Likelihood
+from astrobnn.contract.parameters import Values
+from astrobnn.contract.priors import Priors
+from astrobnn.inference.evidence import tune
+from astrobnn.inference.optimum import Optimum, descend, evaluate, stencil
+from astrobnn.inference.problem import Problem, Ridge, superpose
+
+#: Rounds at most. A Sérsic galaxy takes one or two, and a bright spiral five to ten.
+ROUNDS = 25
+#: The best model may differ from the anchor's by this chi² before it becomes the anchor, or by this
+#: share of the signal-to-noise ratio. The linear model is then wrong by about as many sigmas.
+FARTHEST, FARTHEST_SHARE = 9, 0.2
+#: The errors may be off by this share.
+NOISE_TOLERANCE = 0.06
+#: The most by which a mode moves in a round.
+LONGEST = 0.8
+#: The error, in sigmas, above which the model is linearised along its ridge.
+STRAIGHT = 0.2
+TRACE = False
+
+
+def find_optimum(
+    likelihood: Likelihood,
+    priors: Priors,
+    chart_at: Callable[[Values], Chart],
+    rival: Values | None = None,
+) -> Optimum:
+    """The best fit, from a likelihood that is anchored near it.
+
+    `rival` is a shape to try as well. It is taken if a few steps from it beat the anchor's fit.
+    """
+    share, last_drift = 1.0, np.inf
+    for _ in range(ROUNDS):
+        start = likelihood.anchor.values
+        problem = Problem(likelihood, priors, chart_at(start))
+        near = _Neighbourhood.of(problem)
+        here = _on_ridge(evaluate(replace(problem, strengths=near.strengths()), start), near.signal)
+        problem, best = here.problem, descend(here)
+        if rival:
+            other = descend(evaluate(problem, start | rival), tolerance=1, steps=2)
+            best = descend(other) if other.cost < best.cost - 1 else best
+            rival = None
+        noise, drift = likelihood.measure_noise(*_what_is_left(best)), near.drift(best)
+        if TRACE:
+            print(
+                f"{drift:.1f} {share:.2f} {best.cost:.0f} {likelihood.noise_change(noise):.2f}|",
+                *[f"{v:.4g}" for k, v in best.values.items() if k not in ("theta", "sky")],
+                "|",
+                *[
+                    f"{k[:3]} {v**0.5:.2g}"
+                    for k, v in {**problem.strengths, **noise}.items()
+                    if v and ("pix" not in k or k[0] == "6")
+                ],
+                np.abs(best.anchor.modes[""]).max().round(2),
+                likelihood.level,
+            )
+        if drift < 1 and likelihood.noise_change(noise) < NOISE_TOLERANCE:
+            return best
+        # A drift that grows is an oscillation about the optimum, which shorter moves end.
+        share = max(share / 2, 0.25) if drift > last_drift else min(1.3 * share, 1)
+        last_drift = max(drift, 1)
+        goal = replace(best.anchor, strengths={**problem.strengths, **noise})
+        likelihood = likelihood.moved(_towards(problem, goal, share))
+    return replace(best, converged=False)
+
+
+@dataclass(frozen=True, eq=False)
+class _Neighbourhood:
+    """The model at the anchor, and the ways in which the sampled parameters can change it."""
+
+    likelihood: Likelihood
+    model: np.ndarray
+    tangents: np.ndarray
+    #: The signal-to-noise ratio of the components that have a shape.
+    signal: float
+
+    @classmethod
+    def of(cls, problem: Problem) -> _Neighbourhood:
+        likelihood, chart, size = problem.likelihood, problem.chart, problem.likelihood.data.size
+        points, _ = stencil(chart, chart.encode(chart.inside(likelihood.anchor.values)))
+        blocks = likelihood.design(chart.decode(points)[0])
+        amplitudes = np.array([likelihood.anchor.values[name] for name in likelihood.amplitudes])
+        models = superpose(blocks, np.tile(amplitudes, (len(points), 1)), size)
+        units = superpose([Block(at, rows[:1]) for at, rows in blocks], np.eye(len(blocks)), size)
+        free = [not prior.fixed for prior in problem.amplitude_priors.values()]
+        shaped = [len(block.rows) > 1 for block in blocks]
+        signal = float(np.linalg.norm((amplitudes * shaped) @ units))
+        return cls(likelihood, models[0], np.vstack([models[1:] - models[0], units[free]]), signal)
+
+    def strengths(self) -> dict[str, float]:
+        """The most probable strengths of the modes' priors."""
+        known, residual = self.likelihood.anchor.strengths, self.likelihood.data - self.model
+        return {**known, **tune(self.likelihood.modes, residual, self.tangents, known)}
+
+    def drift(self, best: Optimum) -> float:
+        """How far a fit is from the anchor, as a share of how far it may be."""
+        likelihood, modes = self.likelihood, self.likelihood.modes
+        change = likelihood.data - best.residuals[0] - self.model
+        # The sky's level trades with its structure, and both are linear, so that is not counted.
+        others = best.problem.marginal.products(change[None])[0, 0]
+        for name, (where, mean) in modes.owners.items():
+            moved = best.anchor.modes[name] - likelihood.anchor.modes.get(name, mean)
+            change = change + moved @ modes.columns[where]
+        level = self.tangents[-1] / (np.linalg.norm(self.tangents[-1]) or 1)
+        chi2 = max(others, change @ change - (change @ level) ** 2)
+        return float(chi2 / max(FARTHEST, FARTHEST_SHARE * self.signal))
+
+
+def _on_ridge(here: Optimum, signal: float) -> Optimum:
+    """The same point, of a problem that follows the ridge of its modes if that matters."""
+    problem, marginal = here.problem, here.problem.marginal
+    if not (problem.likelihood.modes.owners and np.isfinite(here.cost)):
+        return here
+    slopes = here.residuals[1:] @ marginal.explain.T @ marginal.to_modes.T
+    taken = 0.0
+    for where, _ in problem.likelihood.modes.owners.values():
+        own = slopes[:, where]
+        taken += np.vdot(own @ problem.likelihood.modes.gram[where, where] @ own.T, here.covariance)
+    # Over the posterior, the modes take up light with this chi². The error is of its second order.
+    if taken < STRAIGHT * signal:
+        return here
+    return replace(here, problem=problem.following(Ridge(here.point, slopes)))
+
+
+def _what_is_left(best: Optimum) -> tuple[np.ndarray, np.ndarray]:
+    """The residual once the modes are fitted too, and the share of each datum that they absorb."""
+    explain, residual = best.problem.marginal.explain, best.residuals[0]
+    return residual - (explain @ residual) @ explain, np.einsum("kn,kn->n", explain, explain)
+
+
+def _towards(problem: Problem, goal: Anchor, share: float) -> Anchor:
+    """A share of the way from the problem's anchor to another, or less if a mode would leap."""
+    likelihood, chart = problem.likelihood, problem.chart
+    here = likelihood.anchor
+    before = {k: here.modes.get(k, mean) for k, (_, mean) in likelihood.modes.owners.items()}
+    leap = max((np.abs(goal.modes[name] - old).max() for name, old in before.items()), default=0)
+    share = min(share, LONGEST / (leap or LONGEST))
+    if share == 1:
+        return goal
+
+    def between(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        return old + share * (new - old)
+
+    point = between(*(chart.encode(chart.inside(each.values)) for each in (here, goal)))
+    values = {name: between(here.values[name], goal.values[name]) for name in likelihood.amplitudes}
+    values |= {name: float(column[0]) for name, column in chart.decode(point[None])[0].items()}
+    modes = {name: between(old, goal.modes[name]) for name, old in before.items()}
+    return Anchor(values, modes, goal.strengths)
