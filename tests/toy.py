@@ -4,19 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from astrobnn import Estimate, Estimator, Focus, Observation, Parameter, Task, Uniform
+from astrobnn import Component, Estimate, Estimator, Flat, Observation, Parameter, Task, Uniform
 
 
 @dataclass(frozen=True)
 class Level(Task):
-    contract = 1
+    contract = 2
     parameters = (Parameter("level", "image"), Parameter("double", "image"))
 
     def default_priors(self, observation):
         return {"level": Uniform(-10, 10)}
 
-    def derive(self, draws, observation):
-        return {"double": 2 * draws["level"]}
+    def derive(self, estimate, observation):
+        return {"double": 2 * estimate.draws["level"]}
 
     def simulate(self, rng, count):
         for level in rng.uniform(-1, 1, count):
@@ -30,22 +30,20 @@ class Level(Task):
 
 @dataclass(frozen=True)
 class RenderedLevel(Level):
-    def render(self, parameters, grid):
-        return {"level": 1.0}
+    def scene(self, observation):
+        return (Component(Flat(), amplitude="level"),)
 
     def guess(self, observation):
         return {}
-
-    def focus(self, parameters):
-        return Focus(6, 6, 6, 6, 6)
 
 
 @dataclass(frozen=True)
 class Mean(Estimator):
     confidence: float = 1.0
-    contract = 1
+    contract = 2
 
-    def estimate(self, task, observation, priors, draws, rng):
+    def estimate(self, task, plan, draws, rng):
+        observation = plan.observation
         mean = np.average(observation.data, weights=observation.weight)
         return Estimate(
             {"level": rng.normal(mean, observation.weight.sum() ** -0.5 / self.confidence, draws)}

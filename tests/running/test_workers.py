@@ -77,12 +77,12 @@ def dying_at(level, unless=None):
     """A backend that ends its process on one image, but only once if it has a file to note it."""
 
     class Dying(Mean):
-        def estimate(self, task, observation, *args):
-            if round(observation.data.mean()) == level and not (unless and unless.exists()):
+        def estimate(self, task, plan, *args):
+            if round(plan.observation.data.mean()) == level and not (unless and unless.exists()):
                 if unless:
                     unless.touch()
                 os._exit(1)
-            return super().estimate(task, observation, *args)
+            return super().estimate(task, plan, *args)
 
     return Dying()
 

@@ -56,7 +56,7 @@ class Levels(Level):
     def default_priors(self, observation):
         return {column.name: astrobnn.Uniform(-10, 10) for column in self.columns(observation)}
 
-    def derive(self, draws, observation):
+    def derive(self, estimate, observation):
         return {}
 
     def inject(self, rng, sky):
@@ -66,10 +66,11 @@ class Levels(Level):
 
 
 class Means(Mean):
-    def estimate(self, task, observation, *rest):
+    def estimate(self, task, plan, *rest):
         draws = {}
-        for band in observation.bands:
-            draws["level" + band.suffix] = super().estimate(task, band, *rest).draws["level"]
+        for band in plan.observation.bands:
+            own = super().estimate(task, plan.only(band), *rest)
+            draws["level" + band.suffix] = own.draws["level"]
         return astrobnn.Estimate(draws)
 
 
