@@ -7,16 +7,38 @@ from typing import Any, ClassVar
 import numpy as np
 
 from astrobnn import (
+    SKY,
+    Component,
+    Estimate,
     Focus,
     Grid,
     LogUniform,
     Observation,
     Parameter,
     Prior,
+    Profile,
     Task,
     Uniform,
     model_images,
 )
+
+
+@dataclass(frozen=True)
+class Moffat(Profile):
+    """A round Moffat profile of unit flux."""
+
+    beta: float
+
+    parameters: ClassVar[tuple[str, ...]] = ("x_0", "y_0", "fwhm")
+
+    def brightness(self, values: Mapping[str, Any], modes: Any, grid: Grid) -> Any:
+        alpha2 = values["fwhm"] ** 2 / (4 * (2 ** (1 / self.beta) - 1))
+        radius2 = (grid.x - values["x_0"]) ** 2 + (grid.y - values["y_0"]) ** 2
+        return (self.beta - 1) / (np.pi * alpha2) * (1 + radius2 / alpha2) ** -self.beta
+
+    def focus(self, values: dict[str, Any]) -> Focus:
+        width = values["fwhm"]
+        return Focus(values["x_0"], values["y_0"], core=width / 2, radius=width, reach=width)
 
 
 @dataclass(frozen=True)
@@ -26,7 +48,7 @@ class Star(Task):
     #: The Moffat exponent. A field is an option: ``fit(image, task="star", beta=2.5)``.
     beta: float = 3.0
 
-    contract: ClassVar[int] = 1
+    contract: ClassVar[int] = 2
     parameters: ClassVar[tuple[Parameter, ...]] = (
         Parameter("x_0", "pix", "Column of the centre", axis=0),
         Parameter("y_0", "pix", "Row of the centre", axis=1),
@@ -47,30 +69,21 @@ class Star(Task):
             "sky": Uniform(-most, most),
         }
 
-    def derive(self, draws: dict[str, Any], observation: Observation) -> dict[str, Any]:
+    def derive(self, estimate: Estimate, observation: Observation) -> dict[str, Any]:
         if observation.zeropoint is None:
             return {}
-        return {"mag": observation.zeropoint - 2.5 * np.log10(draws["flux"])}
+        return {"mag": observation.zeropoint - 2.5 * np.log10(estimate.draws["flux"])}
 
-    # These three make it `Renders`, from which the core builds a likelihood.
+    # These two make it `Renders`, from which the core builds a likelihood.
 
-    def render(self, parameters: Mapping[str, Any], grid: Grid) -> dict[str, Any]:
-        alpha2 = parameters["fwhm"] ** 2 / (4 * (2 ** (1 / self.beta) - 1))
-        radius2 = (grid.x - parameters["x_0"]) ** 2 + (grid.y - parameters["y_0"]) ** 2
-        star = (self.beta - 1) / (np.pi * alpha2) * (1 + radius2 / alpha2) ** -self.beta
-        return {"flux": star, "sky": 1.0}
+    def scene(self, observation: Observation) -> tuple[Component, ...]:
+        return Component(Moffat(self.beta), amplitude="flux"), SKY
 
     def guess(self, observation: Observation) -> dict[str, Any]:
         y, x = np.indices(observation.data.shape)
         light = (observation.data - np.median(observation.data)) * ~observation.mask
         peak = np.argmax(light / (25 + observation.distance2(x, y)))
         return {"x_0": x.flat[peak], "y_0": y.flat[peak], "fwhm": 3.0}
-
-    def focus(self, parameters: dict[str, Any]) -> Focus:
-        width = parameters["fwhm"]
-        return Focus(
-            parameters["x_0"], parameters["y_0"], core=width / 2, radius=width, reach=width
-        )
 
     # This makes it `Simulates`, with which the core trains networks and checks calibration.
 
@@ -86,4 +99,5 @@ class Star(Task):
                 "flux": np.exp(rng.uniform(np.log(200), np.log(2000))),
                 "sky": rng.uniform(-1, 1),
             }
-            yield replace(blank, data=rng.normal(model_images(self, truth, blank)[0])), truth
+            (model,) = model_images(self.scene(blank), truth, blank)
+            yield replace(blank, data=rng.normal(model)), truth
