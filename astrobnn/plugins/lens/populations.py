@@ -25,13 +25,15 @@ DOUBTFUL_LENSES = flags.declare(
     "Some lenses of this population are flagged. See how it changes without them.",
 )
 _FLAT: Priors = {name: Uniform(*limits) for name, limits in RANGES.items()}
+#: What a posterior of several lenses has in place of a backend.
+_METHODS = "product", "hierarchy", "average", "trend"
 
 
 def _lenses(posteriors: Iterable[Posterior]) -> list[Posterior]:
     given = list(posteriors)
     lenses = [posterior for posterior in given if flags.FAILED not in posterior.flags]
     if not lenses or not all(
-        "grid" in lens.arrays and "lenses" not in lens.diagnostics for lens in lenses
+        "grid" in lens.arrays and lens.meta.get("backend") not in _METHODS for lens in lenses
     ):
         raise InputError("give the posteriors of single lenses, from fit(..., task='lens')")
     if len(lenses) < len(given):

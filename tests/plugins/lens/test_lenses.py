@@ -154,6 +154,14 @@ def test_a_population_says_what_it_left_out_or_doubts():
         lens.population([])
 
 
+@pytest.mark.parametrize("combine", [lens.population, lens.average])
+def test_a_stored_population_is_not_taken_for_a_lens(combine, tmp_path):
+    lenses = list(gaussian_lenses([(-3.5, 5.5), (-3.4, 5.0)]))
+    combine(lenses).write(tmp_path / "all.fits")
+    with pytest.raises(astrobnn.InputError, match="single lenses"):
+        lens.population([*lenses, astrobnn.Posterior.read(tmp_path / "all.fits")])
+
+
 @needs_data
 def test_slacs_einstein_radii_match_the_published_models():
     models = Table.read(DATA / "tables" / "slacs_models.csv")
