@@ -12,23 +12,95 @@ and raises `AssertionError` if they break the contract.
 
 from __future__ import annotations
 
+import math
 import tempfile
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from astropy import units as u
 from astropy.nddata import CCDData, StdDevUncertainty
-from scipy import stats
+from scipy import special
 
 from astrobnn.api import fit, fit_many
+from astrobnn.contract.estimator import Estimator
+from astrobnn.contract.protocols import Simulates
+from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
+from astrobnn.flags import FAILED
 from astrobnn.results.posterior import Posterior
 from astrobnn.running.job import Job
-from astrobnn.survey.calibration import calibrate
+from astrobnn.survey.calibration import Calibration, calibrate
 
-#: The chance that a backend with exact posteriors fails `check_calibration`.
+#: The most chance that sound intervals fail `check_calibration`.
 FALSE_ALARM = 1e-3
+#: The most chance that it stops early and passes intervals that it should fail.
+OVERSIGHT = 0.05
+#: About three times the mocks that it takes, on average, to catch a width of 1.5.
+MOST_MOCKS = 1800
+#: The share of some parameter's variance among the mocks that the posteriors must explain.
+LEAST_EXPLAINED = 0.1
+
+AnyTask = str | Task | type[Task]
+AnyBackend = str | Estimator | type[Estimator]
+
+
+class _Fault(NamedTuple):
+    """A way in which 68% intervals can be wrong."""
+
+    adjective: str
+    #: The coverage nearest to the fault's that is still sound.
+    allowed: float
+    #: The width that must be caught, over the right one.
+    width: float
+
+    @property
+    def coverage(self) -> float:
+        """That of intervals with this fault, if the errors are Gaussian."""
+        return special.erf(self.width * special.erfinv(0.68))
+
+
+#: Some caution is sound: a model that allows for structure is too wide on mocks that have none.
+_FAULTS = _Fault("narrow", 0.68, 0.5), _Fault("wide", 0.80, 1.5)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """Wald's sequential test of whether one parameter's intervals have a fault.
+
+    For sound intervals, the chance that its odds ever reach 1/p is at most p. It only counts hits,
+    so that holds for a posterior of any shape.
+    """
+
+    name: str
+    fault: _Fault
+    hits: int = 0
+    misses: int = 0
+
+    def after(self, result: Calibration) -> _Trial:
+        """With more fits counted. A failed one is a miss, and one without the parameter is not."""
+        if self.name not in result.records:
+            return self
+        hits = round(float(result.coverage(self.name, 0.68)) * len(result.flags))
+        failed = sum(FAILED in flags for flags in result.flags)
+        fits = int(np.isfinite(result.records[self.name][:, 0]).sum()) + failed
+        return replace(self, hits=self.hits + hits, misses=self.misses + fits - hits)
+
+    @property
+    def log_odds(self) -> float:
+        """The log of the likelihood ratio, of the fault to the coverage that is allowed."""
+        faulty, sound = self.fault.coverage, self.fault.allowed
+        per_hit, per_miss = math.log(faulty / sound), math.log((1 - faulty) / (1 - sound))
+        return self.hits * per_hit + self.misses * per_miss
+
+    @property
+    def verdict(self) -> str:
+        """What to say if the fault is found."""
+        return (
+            f"68% intervals of {self.name} are too {self.fault.adjective}: they held the truth "
+            f"{self.hits} times in {self.hits + self.misses}"
+        )
 
 
 def _require(condition: Any, message: str) -> None:
@@ -36,13 +108,17 @@ def _require(condition: Any, message: str) -> None:
         raise AssertionError(message)
 
 
-def _case(task: Any, backend: Any, keywords: dict[str, Any]) -> tuple[Any, CCDData, dict[str, Any]]:
+def _case(
+    task: AnyTask, backend: AnyBackend, keywords: dict[str, Any]
+) -> tuple[Task, CCDData, dict[str, Any]]:
     """The configured task, one of its mocks as a user would hold it, and the keywords to fit it."""
-    configured: Any = Job.configure(task, backend, **keywords).task
+    configured = Job.configure(task, backend, **keywords).task
+    if not isinstance(configured, Simulates):
+        raise AssertionError("the suite needs a task that offers Simulates")
     mock, _ = next(iter(configured.simulate(np.random.default_rng(1), 1)))
     uncertainty = None if mock.gain else StdDevUncertainty(mock.sigma)
     image = CCDData(mock.data.copy(), unit="adu", uncertainty=uncertainty, mask=mock.mask.copy())
-    known = {
+    known: dict[str, Any] = {
         "psf": mock.psf,
         "pixel_scale": mock.pixel_scale,
         "zeropoint": mock.zeropoint,
@@ -62,7 +138,7 @@ def _same(first: Posterior, second: Posterior) -> bool:
     )
 
 
-def check_shapes_and_units(task: Any, backend: Any, **keywords: Any) -> None:
+def check_shapes_and_units(task: AnyTask, backend: AnyBackend, **keywords: Any) -> None:
     """Every column has the draws that were asked for, finite and in its declared unit."""
     configured, image, keywords = _case(task, backend, keywords)
     posterior = _fit(image, keywords, draws=137)
@@ -86,7 +162,7 @@ def check_shapes_and_units(task: Any, backend: Any, **keywords: Any) -> None:
         )
 
 
-def check_seeds(task: Any, backend: Any, **keywords: Any) -> None:
+def check_seeds(task: AnyTask, backend: AnyBackend, **keywords: Any) -> None:
     """A seed fixes the draws, in `fit` and in `fit_many`, and another seed changes them."""
     _, image, keywords = _case(task, backend, keywords)
     first = _fit(image, keywords, seed=5)
@@ -97,7 +173,7 @@ def check_seeds(task: Any, backend: Any, **keywords: Any) -> None:
     _require(not _same(first, _fit(image, keywords, seed=6)), "another seed gave the same draws")
 
 
-def check_input_is_untouched(task: Any, backend: Any, **keywords: Any) -> None:
+def check_input_is_untouched(task: AnyTask, backend: AnyBackend, **keywords: Any) -> None:
     """The caller's arrays are the same afterwards, and so are those that the posterior shows."""
     _, image, keywords = _case(task, backend, keywords)
     before = image.copy()
@@ -114,7 +190,7 @@ def check_input_is_untouched(task: Any, backend: Any, **keywords: Any) -> None:
     _require(np.isin(shown, before.data).all(), "the observation's data were changed")
 
 
-def check_bad_input(task: Any, backend: Any, **keywords: Any) -> None:
+def check_bad_input(task: AnyTask, backend: AnyBackend, **keywords: Any) -> None:
     """Bad input raises `InputError`, and in `fit_many` it spoils no other image."""
     _, image, keywords = _case(task, backend, keywords)
     blank = np.full(image.shape, np.nan)
@@ -135,7 +211,7 @@ def check_bad_input(task: Any, backend: Any, **keywords: Any) -> None:
     )
 
 
-def check_round_trip(task: Any, backend: Any, **keywords: Any) -> None:
+def check_round_trip(task: AnyTask, backend: AnyBackend, **keywords: Any) -> None:
     """A posterior comes back whole from its file."""
     _, image, keywords = _case(task, backend, keywords)
     posterior = fit(image, **keywords)
@@ -147,21 +223,35 @@ def check_round_trip(task: Any, backend: Any, **keywords: Any) -> None:
         _require(getattr(posterior, name) == getattr(again, name), f"{name} changed in the file")
 
 
-def check_calibration(task: Any, backend: Any, count: int = 60, **keywords: Any) -> None:
-    """The truth falls in the 68% intervals as often as it should, for each sampled parameter.
+def check_calibration(
+    task: AnyTask, backend: AnyBackend, count: int = 60, most: int = MOST_MOCKS, **keywords: Any
+) -> None:
+    """The posteriors follow the truth, and each sampled parameter's intervals are the right width.
 
-    With 60 mocks this catches intervals that are half or twice as wide as they should be.
+    68% intervals that hold the truth 68% to 80% of the time pass, but for a chance of
+    `FALSE_ALARM`. Those that are half or 1.5 times as wide as they should be fail. Mocks are
+    fitted `count` at a time until that is settled, which takes longest near the limits. What is
+    in doubt after `most` passes, so a lower one saves time and catches only grosser faults.
     """
     _, image, own = _case(task, backend, keywords)
-    keywords.setdefault("draws", 200)
-    result = calibrate(task, backend, count=count, **keywords)
+    seed, keywords = keywords.pop("seed", 0), {"draws": 200} | keywords
+    result = calibrate(task, backend, count=count, seed=seed, **keywords)
     names = [name for name in fit(image, **own).meta["priors"] if name in result.records]
-    least, most = stats.binom.interval(1 - FALSE_ALARM / len(names), count, 0.68)
-    for name in names:
-        hits = round(float(result.coverage(name, 0.68)) * count)
-        _require(
-            least <= hits <= most, f"68% intervals of {name} held the truth {hits} times in {count}"
-        )
+    # If the mocks are drawn from the priors, then the priors themselves have perfect coverage.
+    _require(
+        any(result.table().loc[name]["r_squared"] > LEAST_EXPLAINED for name in names),
+        "no parameter's posterior follows the truth. Does the backend return the prior?",
+    )
+    trials = [_Trial(name, fault) for name in names for fault in _FAULTS]
+    false_alarm = FALSE_ALARM / len(trials)
+    for batch in range(math.ceil(most / count)):
+        if batch:
+            result = calibrate(task, backend, count=count, seed=seed + batch, **keywords)
+        trials = [trial.after(result) for trial in trials]
+        for trial in trials:
+            _require(trial.log_odds < -math.log(false_alarm), trial.verdict)
+        if not (trials := [trial for trial in trials if trial.log_odds > math.log(OVERSIGHT)]):
+            return
 
 
 CHECKS = (
