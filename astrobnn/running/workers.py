@@ -96,9 +96,14 @@ class Crew(ThreadPoolExecutor):
 
     def submit(self, call: Callable[..., Any], /, *args: Any, **keywords: Any) -> Future[Any]:
         """Queue a call."""
-        return super().submit(self._run, partial(call, *args, **keywords))
+        return self.submit_here(self.run, partial(call, *args, **keywords))
 
-    def _run(self, call: Callable[[], Any]) -> Any:
+    def submit_here(self, call: Callable[..., Any], /, *args: Any) -> Future[Any]:
+        """Queue a call that stays in this process, and hands its own work to `run`."""
+        return super().submit(call, *args)
+
+    def run(self, call: Callable[[], Any]) -> Any:
+        """Make a call once there is room, and wait for its result."""
         place = self._free.get()
         try:
             return self._here(call) if place is None else self._there(place, call)

@@ -14,6 +14,7 @@ from astropy.time import Time
 from toy import Level, Mean
 
 import astrobnn
+from astrobnn.running import workers
 
 ROWS = Table({"x": np.linspace(20, 180, 48), "y": np.full(48, 20.0)})
 #: An entry for each fit, and the error that the next fits raise.
@@ -199,3 +200,33 @@ def test_a_table_of_failed_rows_has_its_columns(count):
     run(Table({"x": [-50.0] * count, "y": [20.0] * count}))
     table = astrobnn.read_results("t.fits")
     assert len(table["double_hi"]) == count and list(table["flags"]) == ["failed"] * count
+
+
+def test_a_chunk_that_kills_its_workers_fails_alone_and_is_fitted_on_resuming(monkeypatch):
+    crew, hazard = workers.Crew, Path("hazard").absolute()
+    monkeypatch.setattr(workers, "Crew", lambda job, threads, processes: crew(job, 0, 1))
+    data = np.random.default_rng(0).normal(size=(40, 200))
+    data[20, 100] = 1000  # only the stamps of the second chunk hold it
+    fits.writeto("tile.fits", data, overwrite=True)
+
+    class Dying(Mean):
+        def estimate(self, task, plan, *rest):
+            if plan.observation.data.max() > 100 and hazard.exists():
+                os._exit(1)
+            return super().estimate(task, plan, *rest)
+
+    def fit(**keywords):
+        return astrobnn.fit_catalog("tile.fits", ROWS, Level(), Dying(), size=16, **keywords)
+
+    expected = fit()["level"]
+    hazard.touch()
+    with pytest.warns(astrobnn.AstrobnnWarning, match="worker died"):
+        first = fit(output="t.fits", posteriors="kept")
+    assert list(first["flags"]) == [""] * 16 + ["failed"] * 16 + [""] * 16
+    assert "died" in first["message"][16] and len(names("kept")) == 48
+    hazard.unlink()
+    done = []
+    again = fit(
+        output="t.fits", posteriors="kept", overwrite=True, progress=lambda *at: done.append(at[0])
+    )
+    assert done == [32, 48] and list(again["level"]) == list(expected)

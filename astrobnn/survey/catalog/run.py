@@ -18,6 +18,8 @@ from astropy.table import QTable, Table
 
 from astrobnn import flags
 from astrobnn.atomic import exclusive, keep_apart, writable, writable_figure, writable_folder
+from astrobnn.contract.estimator import Estimator
+from astrobnn.contract.task import Task
 from astrobnn.errors import AstrobnnWarning, InputError
 from astrobnn.images.conventions import PLANE_KEYWORDS
 from astrobnn.results.fits_table import holds_image
@@ -51,8 +53,8 @@ class _Outputs:
 def fit_catalog(
     image: Any,
     catalog: Any,
-    task: Any = "lsbg",
-    backend: Any = "bnn",
+    task: str | Task | type[Task] = "lsbg",
+    backend: str | Estimator | type[Estimator] = "bnn",
     *,
     output: str | os.PathLike[str] | None = None,
     positions: Mapping[str, str] | str | None = None,
@@ -70,8 +72,9 @@ def fit_catalog(
     Parameters
     ----------
     image
-        A tile: a path, an image, or a dict of those by band. Or a list of tiles, of which each
-        object uses the one that holds it best. Or the name of a column of paths.
+        A tile: a path, an HDUList, an HDU, an image, or a dict of those by band. Or a list of
+        tiles, of which each object uses the one that holds it best. Or the name of a column of
+        paths.
     catalog
         A table or its path, with ``ra`` and ``dec``, or ``x`` and ``y``, under any usual name.
     task, backend
@@ -136,8 +139,9 @@ def fit_catalog(
             journal.discard()
         else:
             message = (
-                f"some rows failed for want of memory, so {folder} is kept. The same call, with "
-                "overwrite (--overwrite) and perhaps fewer workers, tries those again"
+                f"some rows failed for want of memory, or as their worker died, so {folder} is "
+                "kept. The same call, with overwrite (--overwrite) and perhaps fewer workers, "
+                "tries those again"
             )
             warnings.warn(message, AstrobnnWarning, stacklevel=2)
     return result

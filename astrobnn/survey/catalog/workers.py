@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,9 +13,10 @@ import numpy as np
 from astropy import units as u
 
 from astrobnn import flags
+from astrobnn.results.posterior import Posterior
 from astrobnn.results.summary import summary_row
 from astrobnn.running.job import Job
-from astrobnn.running.workers import workers
+from astrobnn.running.workers import Crew, WorkerDied, workers
 from astrobnn.survey.catalog.duplicates import landing
 from astrobnn.survey.catalog.journal import Fits
 from astrobnn.survey.catalog.objects import fit_object
@@ -43,21 +44,39 @@ def fit_chunk(job: Job, tile: Tile, chunk: Chunk) -> tuple[int, Fits]:
     """Read a chunk's pixels and fit them. This is all that a worker does."""
     if tile.psf is not None:
         job = job.with_psf(tile.psf)
-    results, landings, retry = [], [], False
     with job.running(), tile.opened() as images:
-        wcs = first_band(images, job).wcs
-        for row, (x, y, side, fwhm) in zip(chunk.rows.tolist(), chunk.objects, strict=True):
-            posterior = fit_object(
+        posteriors = (
+            fit_object(
                 job if np.isnan(fwhm) else job.with_psf(fwhm * u.pix), images, x, y, side, row
             )
-            if chunk.posteriors:
-                posterior.write(path_of(chunk.posteriors, row), overwrite=True)
-            results.append(summary_row(posterior))
-            landings.append(landing(job, results[-1]["percentiles"], x, y, wcs))
-            retry |= bool(posterior.meta.get("retry"))
-            if chunk.thumbnails and posterior.flags and flags.FAILED not in posterior.flags:
-                results[-1]["thumbnail"] = thumbnail(posterior)
-    return chunk.number, Fits(results, landings, retry)
+            for row, (x, y, side, fwhm) in zip(chunk.rows.tolist(), chunk.objects, strict=True)
+        )
+        return chunk.number, _kept(job, chunk, posteriors, first_band(images, job).wcs)
+
+
+def _kept(job: Job, chunk: Chunk, posteriors: Iterable[Posterior], wcs: Any) -> Fits:
+    """Write a chunk's posteriors if they are wanted, and return what the journal keeps of them."""
+    results, landings, retry = [], [], False
+    for row, (x, y, *_), posterior in zip(
+        chunk.rows.tolist(), chunk.objects, posteriors, strict=True
+    ):
+        if chunk.posteriors:
+            posterior.write(path_of(chunk.posteriors, row), overwrite=True)
+        results.append(summary_row(posterior))
+        landings.append(landing(job, results[-1]["percentiles"], x, y, wcs))
+        retry |= bool(posterior.meta.get("retry"))
+        if chunk.thumbnails and posterior.flags and flags.FAILED not in posterior.flags:
+            results[-1]["thumbnail"] = thumbnail(posterior)
+    return Fits(results, landings, retry)
+
+
+def _fit_or_fail(crew: Crew, job: Job, tile: Tile, chunk: Chunk) -> tuple[int, Fits]:
+    """Have the crew fit a chunk. If that kills its workers, its rows fail until a run resumes."""
+    try:
+        return crew.run(partial(fit_chunk, job, tile, chunk))
+    except WorkerDied as error:
+        failures = [job.failure(str(error), row) for row in chunk.rows.tolist()]
+        return chunk.number, _kept(job, chunk, failures, None)._replace(retry=True)
 
 
 def run_locally(
@@ -82,13 +101,13 @@ def run_locally(
             # Dask holds every result that is asked for, so it is asked only for their lengths.
             graph: dict[Any, Any] = {}
             for tile, chunk in part:
-                graph["fit", chunk.number] = (partial(fit_chunk, job, tile, chunk),)
+                graph["fit", chunk.number] = (partial(_fit_or_fail, crew, job, tile, chunk),)
                 graph["drop", chunk.number] = len, ("fit", chunk.number)
             ends, hooks = (
                 [key for key in graph if key[0] == "drop"],
                 (None, None, None, finished, None),
             )
-            get_async(crew.submit, crew.places, graph, ends, callbacks=[hooks], chunksize=1)
+            get_async(crew.submit_here, crew.places, graph, ends, callbacks=[hooks], chunksize=1)
 
 
 def run_on_cluster(
