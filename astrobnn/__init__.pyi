@@ -25,10 +25,10 @@ from .contract.scene import (
 )
 from .contract.task import Task as Task
 from .errors import AstrobnnWarning as AstrobnnWarning, InputError as InputError
+from .images.cutouts import cutout as cutout
 from .images.files import read as read
 from .images.observation import Observation as Observation
 from .images.psf import PSF as PSF
-from .images.stamps import cutout as cutout
 from .inference.optimum import Optimum as Optimum
 from .networks.recipe import HasRecipes as HasRecipes, Recipe as Recipe
 from .results.posterior import Posterior as Posterior

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 from astropy import units as u
-from astropy.io import fits
 from astropy.nddata import CCDData, NDData
 
 from astrobnn.errors import InputError
-from astrobnn.images import conventions, headers
+from astrobnn.images import headers
 from astrobnn.images.masks import bad_bits, marked
-from astrobnn.images.planes import HDU, Plane
+from astrobnn.images.planes import Plane
 from astrobnn.images.psf_models import Star, VaryingPSF, drawn
 
 Window = tuple[slice, ...]
@@ -48,8 +47,6 @@ class Image:
     @classmethod
     def of(cls, image: Any) -> Image:
         """Wrap an `~astropy.nddata.NDData` or an array."""
-        if isinstance(image, HDU | fits.HDUList):
-            raise InputError("the image is an HDU. Give astrobnn.read(hdu), which has its planes")
         image = image if isinstance(image, NDData) else NDData(image)
         if np.ndim(image.data) != 2:
             raise InputError(f"the image has shape {np.shape(image.data)}. Give one 2-D image")
@@ -154,46 +151,3 @@ def window(x: float, y: float, shape: tuple[int, int]) -> Window:
         int(np.ceil(centre - side / 2)) for centre, side in zip((y, x), shape, strict=True)
     )
     return slice(top, top + shape[0]), slice(left, left + shape[1])
-
-
-def cutout(image: Any, position: Any, size: Any) -> CCDData:
-    """A stamp that keeps the uncertainty, mask, WCS and PSF. Beyond the image, it is masked.
-
-    Parameters
-    ----------
-    image
-        An `~astropy.nddata.NDData` or an array.
-    position
-        The centre: a `~astropy.coordinates.SkyCoord`, or (x, y) in pixels from 0.
-    size
-        The side, or (height, width), in pixels or as an angle.
-    """
-    source = Image.of(image)
-    if hasattr(position, "frame"):
-        if source.wcs is None:
-            raise InputError("a position on the sky needs an image with a WCS. Give (x, y) instead")
-        position = source.wcs.world_to_pixel(position)
-    try:
-        x, y = map(float, u.Quantity(position, u.pix).value)
-        sides = u.Quantity(size) * np.ones(2)
-        if sides.unit.physical_type == "angle":
-            if not (scale := headers.pixel_scale(source.wcs, source.header)[0]):
-                raise InputError("a size on the sky needs a pixel scale. Give the size in pixels")
-            sides = sides / (scale * u.arcsec)
-        height, width = (round(side) for side in sides.decompose().value)
-        box = window(x, y, (height, width))
-    except InputError:
-        raise
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InputError(
-            f"cannot cut {size!r} at {position!r}. Give (x, y) or a SkyCoord, and a size"
-        ) from error
-    if min(height, width) < 1 or max(height, width) > 4 * max(*source.science.shape, 512):
-        raise InputError(
-            f"the size is {height} by {width} pixels, for an image of {source.science.shape}"
-        )
-    stamp = source.read(box)
-    stamp.meta = stamp.meta.copy()
-    # In the header too, so that it survives a copy or a file.
-    stamp.meta.update(dict(zip(conventions.CORNER_CARDS, stamp.corner, strict=True)))
-    return stamp

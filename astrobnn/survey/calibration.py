@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -20,7 +19,7 @@ from astrobnn.contract.priors import Values
 from astrobnn.contract.protocols import Injects, Simulates
 from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
-from astrobnn.images.files import open_image
+from astrobnn.images.files import FITS, open_image
 from astrobnn.images.inputs import MAX_SIDE, MIN_SIDE
 from astrobnn.images.observation import Observation
 from astrobnn.results.figures import label, panels
@@ -236,7 +235,7 @@ def _tile(job: Job, image: Any) -> Tile:
     """The user's image, with a source for each band."""
     bands, planes = getattr(job.task, "bands", None), job.keywords.planes
     if bands and not isinstance(image, Mapping):
-        if not isinstance(image, str | os.PathLike):
+        if not isinstance(image, FITS):
             raise InputError("bands= needs several bands: a dict of images, or a file of them")
         for band in bands:  # a tile would take a file of one image for each of them
             open_image(image, **{"band": band, **planes}).close()

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from astropy.io import fits
 from astropy.nddata import NDData
 from astropy.table import Table
 
 from astrobnn.atomic import named_files
 from astrobnn.errors import InputError
+from astrobnn.images.planes import HDU
 
 #: Bytes read from each of this many places in a file, to tell whether it has changed.
 PROBE, PROBES = 4096, 64
@@ -59,7 +61,11 @@ def _pieces(value: Any) -> Iterator[Any]:
             if array.dtype.hasobject
             else np.ascontiguousarray(array).reshape(-1).view("u1").data
         )
-        children = [np.asarray(value.mask)] if hasattr(value, "mask") else ()
+        children = [np.asarray(value.mask)] if hasattr(value, "mask") else []
+        if (model := getattr(value, "model", None)) is not None:  # a PSF, drawn at one place
+            children.append(model)
+    elif isinstance(value, HDU | fits.BinTableHDU):
+        children = [value.header.tostring(), value.data]
     elif hasattr(value, "describe"):
         children = [value.describe()]
     elif is_dataclass(value):
@@ -74,7 +80,7 @@ def _pieces(value: Any) -> Iterator[Any]:
     elif hasattr(value, "icrs"):
         children = value.icrs.ra.deg, value.icrs.dec.deg
     elif hasattr(value, "param_names") or hasattr(value, "separable"):  # a model or a kernel
-        names = "parameters", "data", "array", "oversampling"
+        names = "parameters", "data", "array", "oversampling", "grid_xypos"
         children = [type(value), *(getattr(value, name, None) for name in names)]
     else:
         yield value

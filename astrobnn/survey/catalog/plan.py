@@ -17,7 +17,7 @@ from astrobnn.images.stamps import Image
 from astrobnn.running.job import Job
 from astrobnn.survey.catalog.changes import Watch
 from astrobnn.survey.catalog.positions import find_column, numbers, read_positions, spans_chips
-from astrobnn.survey.catalog.tiles import Tile, absolute, first_band
+from astrobnn.survey.catalog.tiles import Tile, absolute, first_band, is_several
 
 #: Rows that are fitted and saved together: a second or two of work.
 CHUNK = 16
@@ -87,7 +87,7 @@ def _in_pixels(lengths: u.Quantity, image: Image, job: Job) -> np.ndarray:
 
 
 def _tiles(job: Job, images: list[Any], planes: Mapping[str, Any], psf: Any) -> list[Tile]:
-    psfs = psf if isinstance(psf, list | tuple) else [psf] * len(images)
+    psfs = psf if is_several(psf) else [psf] * len(images)
     if len(psfs) != len(images):
         raise InputError(
             f"there are {len(images)} tiles and {len(psfs)} PSFs. Give one, or one for each"
@@ -117,9 +117,9 @@ def make_plan(
     `columns` is the keyword ``positions`` of `fit_catalog`.
     """
     count, named = len(table), None
-    images = list(image) if isinstance(image, list | tuple) else [image]
+    images = list(image) if is_several(image) else [image]
     if (column := _column(table, image)) is not None:
-        if isinstance(psf, list | tuple):
+        if is_several(psf):
             raise InputError("a list of PSFs needs a list of tiles, to give them their order")
         paths = np.ma.filled(column, "").astype(str)
         names = np.unique(paths[paths != ""])

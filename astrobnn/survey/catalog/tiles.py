@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from astropy.io import fits
 
 from astrobnn.errors import InputError
 from astrobnn.images.coordinates import pixel_map
 from astrobnn.images.files import open_image
 from astrobnn.images.inputs import MAX_SIDE, MIN_SIDE
 from astrobnn.images.observation import Observation
+from astrobnn.images.planes import HDU
 from astrobnn.images.stamps import Image, window
 from astrobnn.running.job import Job
 
@@ -37,9 +39,13 @@ class Tile:
         if missing := set(bands or ()) - image.keys():
             raise InputError(f"there is no image for the band {', '.join(missing)}")
         sources = {band: absolute(image[band]) for band in bands or image}
-        return cls(
-            sources, {key: absolute(value, True) for key, value in planes.items()}, absolute(psf)
-        )
+        planes = {key: absolute(value, True) for key, value in planes.items()}
+        # An open file cannot be shared between threads or sent to a worker, so it is read now.
+        held = [band for band, source in sources.items() if isinstance(source, HDU | fits.HDUList)]
+        for band in held:
+            with closing(_open(sources[band], band, planes)) as opened:
+                sources[band] = opened.read()
+        return cls(sources, {} if len(held) == len(sources) else planes, absolute(psf))
 
     @contextmanager
     def opened(self) -> Iterator[dict[str, Image]]:
@@ -48,10 +54,7 @@ class Tile:
             images = {}
             for band, source in self.sources.items():
                 if isinstance(source, Path):
-                    planes = {"band": band or None} | dict(self.planes)
-                    images[band] = stack.enter_context(
-                        closing(open_image(source, **planes, label=bool(band)))
-                    )
+                    images[band] = stack.enter_context(closing(_open(source, band, self.planes)))
                 elif self.planes:
                     raise InputError(
                         f"{', '.join(self.planes)} can only be used with the path of a file"
@@ -59,6 +62,15 @@ class Tile:
                 else:
                     images[band] = Image.of(source)
             yield images
+
+
+def _open(source: Any, band: str, planes: Mapping[str, Any]) -> Image:
+    return open_image(source, **{"band": band or None, **planes}, label=bool(band))
+
+
+def is_several(value: Any) -> bool:
+    """Whether a value is a list with an item for each tile. An HDUList is one file."""
+    return isinstance(value, list | tuple) and not isinstance(value, fits.HDUList)
 
 
 def absolute(value: Any, if_file: bool = False) -> Any:
