@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from astrobnn.atomic import replacing, writable
+from astrobnn.atomic import keep_apart, replacing, writable
 from astrobnn.contract.protocols import Simulates
 from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
@@ -145,6 +145,7 @@ def train(
             f"the task {registry.name_of('task', loaded)!r} has no simulator to train on"
         )
     output = writable(output, overwrite)
+    keep_apart([output], loaded)
     recorded_options(loaded)  # so that what cannot be recorded is refused before the work
     from astrobnn.networks.training import fit_network
 

@@ -98,3 +98,10 @@ def test_options_may_be_lists_and_arrays(tmp_path):
 def test_an_option_that_no_card_can_hold_is_refused_before_training(tmp_path):
     with pytest.raises(astrobnn.InputError, match="cannot record"):
         astrobnn.train(WithLists(weights=len), tmp_path / "a.zip", progress=stop_at(0))
+
+
+def test_a_model_is_not_written_over_a_file_that_the_task_reads(tmp_path):
+    (path := tmp_path / "galaxies.fits").write_bytes(b"real galaxies")
+    with pytest.raises(astrobnn.InputError, match="is an input"):
+        astrobnn.train("lens", path, sources=path, overwrite=True, steps=1)
+    assert path.read_bytes() == b"real galaxies"
