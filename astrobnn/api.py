@@ -22,7 +22,8 @@ def fit(
     backend: str | Estimator | type[Estimator] = "bnn",
     *,
     psf: Any = None,
-    psf_oversampling: int = 1,
+    psf_oversampling: float = 1,
+    psf_effective: bool = False,
     pixel_scale: Any = None,
     zeropoint: Any = None,
     gain: Any = None,
@@ -36,15 +37,20 @@ def fit(
     Parameters
     ----------
     image
-        An `~astropy.nddata.NDData`, an array or the path of a FITS file; or, for several bands,
-        a dict of those by the names of the bands. It is never changed.
+        An `~astropy.nddata.NDData`, an array, or a FITS file as its path, its HDUList or one HDU;
+        or, for several bands, a dict of those by the names of the bands. It is never changed.
     task, backend
         What to infer, and how: an installed name, or a `Task` or `Estimator` object.
     psf
-        An image or its path, a FWHM (in arcsec unless it has a unit), an Astropy kernel or model,
-        or a photutils ``ImagePSF``. The default is the image's own.
+        An image or a PSFEx model, as a path, an HDUList or an HDU; an array; a FWHM (in arcsec
+        unless it has a unit); an Astropy kernel or model; or a photutils ``ImagePSF`` or
+        ``GriddedPSFModel``. One that varies is taken at the stamp's place on its field. The
+        default is the image's own.
     psf_oversampling
-        How many of the PSF's pixels make one of the image's.
+        How many of the PSF's pixels make one of the image's. It need not be whole. The default is
+        what the PSF's file says, or else one.
+    psf_effective
+        Whether each sample of an oversampled PSF already integrates a whole pixel of the image.
     pixel_scale
         An angle, or a number in arcsec. The default is read from the WCS or the header.
     zeropoint
@@ -70,15 +76,20 @@ def fit(
     InputError
         If anything that was passed cannot be used.
     """
-    keywords = {"psf": psf, "psf_oversampling": psf_oversampling, "pixel_scale": pixel_scale}
-    keywords |= {
-        "zeropoint": zeropoint,
-        "gain": gain,
-        "priors": priors,
-        "draws": draws,
-        "seed": seed,
-    }
-    job = Job.configure(task, backend, **keywords, **options)
+    job = Job.configure(
+        task,
+        backend,
+        psf=psf,
+        psf_oversampling=psf_oversampling,
+        psf_effective=psf_effective,
+        pixel_scale=pixel_scale,
+        zeropoint=zeropoint,
+        gain=gain,
+        priors=priors,
+        draws=draws,
+        seed=seed,
+        **options,
+    )
     return where_jax_runs(partial(_fit, job, image))
 
 

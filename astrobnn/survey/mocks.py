@@ -14,6 +14,7 @@ from astropy.table import Table
 
 from astrobnn.atomic import exclusive, keep_apart, replacing, writable, writable_folder
 from astrobnn.contract.protocols import Simulates
+from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
 from astrobnn.images.observation import Observation
 from astrobnn.results.table_file import write_results
@@ -43,7 +44,7 @@ def as_hdus(observation: Observation) -> fits.HDUList:
 
 
 def write_mocks(
-    task: Any,
+    task: str | Task | type[Task],
     options: dict[str, Any],
     folder: str | os.PathLike[str],
     count: int,
@@ -52,19 +53,19 @@ def write_mocks(
     progress: Callable[[int, int], None],
 ) -> None:
     """Write ``mock_NUMBER.fits`` for each mock, and ``truth.ecsv``."""
-    (task,) = registry.with_options(options, registry.load("task", task))
-    if not issubclass(type(task), Simulates):
-        raise InputError(f"the task {registry.name_of('task', task)!r} has no simulator")
+    (loaded,) = registry.with_options(options, registry.load("task", task))
+    if not issubclass(type(loaded), Simulates):
+        raise InputError(f"the task {registry.name_of('task', loaded)!r} has no simulator")
     folder = writable_folder(folder)
     paths = [folder / f"mock_{index:06d}.fits" for index in range(count)]
     truths = folder / "truth.ecsv"
     with exclusive(folder):
         # The mocks of an earlier, larger run go too: no truth would describe them.
         earlier = [p for p in folder.iterdir() if re.fullmatch(r"mock_[0-9]{6,}\.fits", p.name)]
-        keep_apart([truths, *earlier], [task, *_files_in_folders(options)])
+        keep_apart([truths, *earlier], [loaded, *_files_in_folders(options)])
         for path in [writable(path, overwrite) for path in (truths, *earlier)]:
             path.unlink(missing_ok=True)
-        write_results(_simulate(task, paths, seed, progress), truths)
+        write_results(_simulate(loaded, paths, seed, progress), truths)
 
 
 def _files_in_folders(options: dict[str, Any]) -> list[Path]:
@@ -74,9 +75,10 @@ def _files_in_folders(options: dict[str, Any]) -> list[Path]:
 
 
 def _simulate(
-    task: Any, paths: list[Path], seed: int, progress: Callable[[int, int], None]
+    task: Task, paths: list[Path], seed: int, progress: Callable[[int, int], None]
 ) -> Table:
     """Write a mock to each path, and return their truths."""
+    assert isinstance(task, Simulates)
     rows = []
     for path, (observation, truth) in zip(
         paths, task.simulate(np.random.default_rng(seed), len(paths)), strict=True

@@ -9,6 +9,7 @@ from astropy.coordinates import SkyCoord
 from astropy.io import fits
 from astropy.table import Column, MaskedColumn, QTable, Table
 from astropy.time import Time
+from toy import Level, Mean
 
 import astrobnn
 from astrobnn.results import fits_table, summary, table_file, tables
@@ -165,3 +166,10 @@ def test_a_long_table_is_compact_where_that_loses_nothing(name, tmp_path, monkey
         expected = [np.median(posterior.draws[parameter]) for posterior in posteriors]
         assert again[parameter].value == pytest.approx(expected, abs=1e-4 * sigma, rel=0)
     assert list(again["message"][:2]) == ["", "Sérsic"]
+
+
+def test_a_table_of_failures_alone_has_its_parameters_masked():
+    table = astrobnn.summarize(astrobnn.fit_many([None, None], Level(), Mean()))
+    assert list(table["flags"]) == ["failed"] * 2
+    for name in ("level", "level_lo", "level_hi", "double"):
+        assert table[name].mask.all()
