@@ -165,9 +165,10 @@ def check_shapes_and_units(task: AnyTask, backend: AnyBackend, **keywords: Any) 
 def check_seeds(task: AnyTask, backend: AnyBackend, **keywords: Any) -> None:
     """A seed fixes the draws, in `fit` and in `fit_many`, and another seed changes them."""
     _, image, keywords = _case(task, backend, keywords)
-    first = _fit(image, keywords, seed=5)
+    seeded: dict[str, Any] = {"seed": 5}
+    first = _fit(image, keywords, **seeded)
     _require(
-        _same(first, fit_many([image], **dict(keywords, seed=5))[0]),
+        _same(first, fit_many([image], **keywords | seeded)[0]),
         "the same seed gave other draws",
     )
     _require(not _same(first, _fit(image, keywords, seed=6)), "another seed gave the same draws")
