@@ -1,4 +1,4 @@
-"""Figures. Each takes Matplotlib axes or makes its own, and returns the figure."""
+"""The corner plot, and what all figures share: axes, labels and the display of an image."""
 
 from __future__ import annotations
 
@@ -9,15 +9,17 @@ import numpy as np
 from astropy import units as u
 
 from astrobnn.errors import InputError
+from astrobnn.results.record import Record
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from astrobnn.results.posterior import Posterior
-
 #: What a corner plot shows by default, of those that a posterior has. Later names in a group
 #: stand in for earlier ones.
 _USUAL = ("r_eff", "r_eff_pix"), ("n",), ("ellip",), ("theta",), ("mu_eff", "flux")
+#: The colour and opacity of a mask. Amber is apart from the greys of an image and the red and
+#: blue of a residual, and both show through it.
+MASK_COLOUR = 1.0, 0.72, 0.0, 0.3
 
 
 def panels(
@@ -45,7 +47,7 @@ def label(name: str, unit: u.UnitBase) -> str:
     return plain(f"{name} [{unit}]" if str(unit) else name)
 
 
-def _default_parameters(posterior: Posterior) -> list[str]:
+def _default_parameters(posterior: Record) -> list[str]:
     varying = [name for name, column in posterior.draws.items() if np.ptp(column) > 0]
     if "ellip" not in posterior:
         return [name for name in varying if name in posterior.meta.get("priors", {})] or varying
@@ -54,7 +56,7 @@ def _default_parameters(posterior: Posterior) -> list[str]:
 
 
 def corner(
-    posteriors: Sequence[Posterior],
+    posteriors: Sequence[Record],
     parameters: Iterable[str] | None = None,
     *,
     labels: Sequence[str] | None = None,
@@ -136,9 +138,7 @@ def show_image(
 ) -> Any:
     """An image with its mask shaded."""
     shown = ax.imshow(image, origin="lower", norm=norm, cmap=cmap, interpolation="nearest")
-    ax.imshow(
-        mask[..., None] * np.array([0.9, 0.55, 0.1, 0.45]), origin="lower", interpolation="nearest"
-    )
+    ax.imshow(mask[..., None] * np.array(MASK_COLOUR), origin="lower", interpolation="nearest")
     return shown
 
 
@@ -151,43 +151,3 @@ def stretch(image: np.ndarray, sigma: np.ndarray, mask: np.ndarray) -> Any:
     return ImageNormalize(
         vmin=low, vmax=high, stretch=AsinhStretch(min(4 * noise / (high - low), 1))
     )
-
-
-def fit_panels(posterior: Posterior, axes: Any = None) -> Figure:
-    """See `Posterior.plot_fit`. A task with no model shows its data alone."""
-    from matplotlib.colors import Normalize
-
-    arrays = posterior.arrays
-    suffixes = [name[4:] for name in arrays if name.startswith("data")]
-    if not suffixes:
-        raise InputError(f"this posterior has no image to plot. {posterior.message}")
-    grid = panels(len(suffixes), 3 if "model" + suffixes[0] in arrays else 1, axes)
-    for row, suffix in zip(grid, suffixes, strict=True):
-        data, sigma, mask = (arrays[name + suffix] for name in ("data", "sigma", "mask"))
-        norm, unit = stretch(data, sigma, mask), posterior.meta["image_units"][suffix]
-        views: list[tuple[Any, ...]] = [("Data and mask", data, mask, norm, "gray_r", unit)]
-        if len(row) > 1:
-            model = arrays["model" + suffix]
-            views.append(("Model", model, np.zeros_like(mask), norm, "gray_r", unit))
-            views.append(
-                (
-                    "Residual",
-                    (data - model) / sigma * ~mask,
-                    mask,
-                    Normalize(-4, 4),
-                    "RdBu_r",
-                    "sigma",
-                )
-            )
-        for ax, (title, *view, scale) in zip(row, views, strict=True):
-            shown = show_image(ax, *view)
-            ticks = [float(f"{tick:.2g}") for tick in shown.norm.inverse(np.linspace(0.1, 0.9, 5))]
-            ax.figure.colorbar(
-                shown, ax=ax, label=plain(scale), shrink=0.85, ticks=ticks, format="%g"
-            )
-            ax.set(
-                title=plain(title + suffix.replace("_", ", ", 1)),
-                xlabel="x [pix]",
-                ylabel="y [pix]",
-            )
-    return grid[0, 0].figure

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from astropy import units as u
 
 from astrobnn.errors import InputError
+from astrobnn.results.bands import suffixes
+from astrobnn.results.record import Record, with_unit
 
 if TYPE_CHECKING:
     from astropy.modeling.models import Sersic2D
@@ -20,42 +20,15 @@ if TYPE_CHECKING:
     from astropy.uncertainty import Distribution
     from matplotlib.figure import Figure
 
-#: The percentiles behind NAME, NAME_lo and NAME_hi.
-PERCENTILES = 50, 16, 84
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior:
+class Posterior(Record):
     """Equally weighted draws of a task's parameters, and all that is known about them."""
-
-    #: Plain arrays, by name, in the units of `units`.
-    draws: Mapping[str, np.ndarray]
-    #: The unit of every column. One that is not in `draws` could not be known: see `message`.
-    units: Mapping[str, u.UnitBase]
-    #: Reasons for doubt, by name. ``"failed"`` means that there are no draws.
-    flags: frozenset[str] = frozenset()
-    #: Why the fit failed, or notes on it.
-    message: str = ""
-    diagnostics: Mapping[str, Any] = field(default_factory=dict)
-    #: How the posterior was made.
-    meta: Mapping[str, Any] = field(default_factory=dict)
-    #: Makes `arrays`, when they are first needed.
-    source: Callable[[], dict[str, np.ndarray]] = dict
-    #: The WCS of each band that has one, by the suffix of its arrays.
-    wcs: Mapping[str, Any] = field(default_factory=dict)
-
-    @cached_property
-    def arrays(self) -> dict[str, np.ndarray]:
-        """``data``, ``sigma``, ``mask`` and ``model``, as they apply, for each band."""
-        return self.source()
 
     @property
     def mask(self) -> np.ndarray:
         """The final mask of the first band: true for the pixels that were left out."""
         return self.image("data").mask
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.draws
 
     def __getitem__(self, name: str) -> Distribution:
         """A column as an `astropy.uncertainty.Distribution`, with its unit."""
@@ -80,16 +53,6 @@ class Posterior:
                 for name, unit in self.units.items()
             }
         )
-
-    def percentiles(self) -> dict[str, np.ndarray]:
-        """The 50th, 16th and 84th percentiles of every column, or NaNs."""
-        unknown = dict.fromkeys(self.units, np.full(3, np.nan))
-        if not self.draws:
-            return unknown
-        ordered = np.sort(np.array(list(self.draws.values())), axis=1)
-        share, index = np.modf(np.array(PERCENTILES) / 100 * (ordered.shape[1] - 1))
-        low, high = (ordered.take(index.astype(int) + step, 1, mode="clip") for step in (0, 1))
-        return unknown | dict(zip(self.draws, low + share * (high - low), strict=True))
 
     def summary(self) -> QTable:
         """A row for each parameter: its median, its 68% interval from lo to hi, and its unit."""
@@ -132,8 +95,7 @@ class Posterior:
         """The ``"data"``, ``"model"`` or ``"residual"``, with the fit's errors, mask and WCS."""
         from astropy.nddata import CCDData, StdDevUncertainty
 
-        suffixes = [name[4:] for name in self.arrays if name.startswith("data")]
-        suffix = f"_{band}" if band else next(iter(suffixes), "")
+        suffix = f"_{band}" if band else next(iter(suffixes(self)), "")
         own = {name: self.arrays.get(name + suffix) for name in ("data", "model", "sigma", "mask")}
         if own["model"] is not None:
             own["residual"] = own["data"] - own["model"]
@@ -164,6 +126,16 @@ class Posterior:
             p[flux] / effective_area(p), p["r_eff_pix"], theta=np.radians(p["theta"]), **shape
         )
 
+    def profile(self, band: str | None = None) -> QTable:
+        """The surface brightness and curve of growth of the data and the model, less the sky.
+
+        There is a row for each annulus, with the fit's median centre and shape. The default band
+        is the first, or the reference band. :doc:`plots` describes the columns.
+        """
+        from astrobnn.results.profile import radial_profile
+
+        return radial_profile(self, band)
+
     def to_arviz(self) -> Any:
         """The draws as one chain of an ArviZ data set. This needs the extra ``[arviz]``."""
         import arviz
@@ -179,10 +151,19 @@ class Posterior:
         return corner([self], parameters, **options)
 
     def plot_fit(self, axes: Any = None) -> Figure:
-        """The data with their mask, the model and the residual, in a row for each band."""
-        from astrobnn.results.figures import fit_panels
+        """The data, the model and the residual, in a row of three axes for each band.
+
+        They show the mask, a scale bar, the half-light ellipse, the main values and the flags.
+        """
+        from astrobnn.results.fit_figure import fit_panels
 
         return fit_panels(self, axes)
+
+    def plot_profile(self, band: str | None = None, axes: Any = None) -> Figure:
+        """The surface brightness and the curve of growth, on two axes. The default is all bands."""
+        from astrobnn.results.profile_figure import profile_panels
+
+        return profile_panels(self, band, axes)
 
     def write(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Save everything to a FITS file."""
@@ -195,14 +176,4 @@ class Posterior:
         """Open a file that `write` made."""
         from astrobnn.results.posterior_file import read_posterior
 
-        return read_posterior(path)
-
-
-def with_unit(values: np.ndarray, unit: u.UnitBase) -> Any:
-    """A quantity, masked where it is NaN."""
-    missing = np.isnan(values)
-    if not missing.any():
-        return values * unit
-    from astropy.utils.masked import Masked
-
-    return Masked(values * unit, missing)
+        return read_posterior(path, Posterior)

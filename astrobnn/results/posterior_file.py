@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from astropy import units as u
@@ -15,9 +16,11 @@ from astrobnn.atomic import replacing, writable
 from astrobnn.errors import InputError
 from astrobnn.images import headers
 from astrobnn.images.planes import reading
-from astrobnn.results.posterior import Posterior
+from astrobnn.results.record import Record
 
 FORMAT = 1
+
+R = TypeVar("R", bound=Record)
 
 
 def json_hdu(record: object) -> fits.BinTableHDU:
@@ -26,7 +29,7 @@ def json_hdu(record: object) -> fits.BinTableHDU:
     return fits.BinTableHDU(np.array([(text,)], [("JSON", f"S{len(text)}")]), name="RECORD")
 
 
-def write_posterior(posterior: Posterior, path: str | os.PathLike[str], overwrite: bool) -> None:
+def write_posterior(posterior: Record, path: str | os.PathLike[str], overwrite: bool) -> None:
     """See `Posterior.write`."""
     path, legend = writable(path, overwrite), flags.legend()
     record = {
@@ -64,8 +67,8 @@ def _ascii(text: str) -> str:
     return text.encode("ascii", "replace").decode()[:68]
 
 
-def read_posterior(path: str | os.PathLike[str]) -> Posterior:
-    """See `Posterior.read`."""
+def read_posterior(path: str | os.PathLike[str], kind: type[R]) -> R:
+    """The file's contents as a `kind`. See `Posterior.read`."""
     with reading(path), fits.open(Path(path).expanduser(), memmap=False) as hdus:
         if (version := hdus[0].header.get("ABNNPOST")) is None:
             raise InputError(f"{path} is not a file that Posterior.write made")
@@ -87,4 +90,4 @@ def read_posterior(path: str | os.PathLike[str]) -> Posterior:
         }
     units = {name: u.Unit(text, parse_strict="silent") for name, text in record["units"].items()}
     facts = frozenset(record["flags"]), record["message"], record["diagnostics"], record["meta"]
-    return Posterior(draws, units, *facts, arrays.copy, wcs)
+    return kind(draws, units, *facts, arrays.copy, wcs)

@@ -8,6 +8,7 @@ import numpy as np
 
 from astrobnn.plugins.lens.field import RANGES, SCALE, SIDE, power
 from astrobnn.plugins.lens.grid import cell_centres
+from astrobnn.results.figures import panels
 from astrobnn.results.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -15,8 +16,6 @@ if TYPE_CHECKING:
 
 
 def _axes(ax: Any) -> Any:
-    from astrobnn.results.figures import panels
-
     return panels(1, 1, ax)[0, 0]
 
 
