@@ -39,6 +39,11 @@ SKEWED_PIXELS = declare(
 EDGE = declare(
     "edge", "The object is on the edge of its tile. Fit it on a tile that holds all of it."
 )
+OFF_TARGET = declare(
+    "off_target",
+    "The fit is not of the object that was asked for, or that is at the stamp's centre. Look at "
+    "it, and give x_0 and y_0 priors to hold it in place.",
+)
 BAD_PIXELS = declare(
     "bad_pixels", "The object's centre is on masked or missing pixels. Look at the fit."
 )

@@ -31,6 +31,7 @@ HANDLE_DIAGNOSTICS = {
     "astrobnn.plugins.lens.populations": "copies them to the population",
     "astrobnn.results.posterior_file": "stores them",
     "astrobnn.results.summary": "stores them in a table",
+    "astrobnn.results.bands": "shows errors at the scale that was measured",
     "astrobnn.cli.fitting": "shows the demo's",
     "astrobnn.plugins.lens.figures": "shows one as the label of an axis",
 }

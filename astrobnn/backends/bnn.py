@@ -15,7 +15,7 @@ from astrobnn.contract.protocols import Simulates
 from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
 from astrobnn.inference.importance import WORST_K, importance_sample, resample
-from astrobnn.inference.mcmc import WALKERS, sample_optimum
+from astrobnn.inference.mcmc import sample_optimum, walkers_among
 from astrobnn.inference.optimum import Optimum
 from astrobnn.networks.model import Model
 from astrobnn.running.fitting import optimize
@@ -82,7 +82,4 @@ def refine(best: Optimum, draws: int, rng: np.random.Generator) -> Estimate:
         values = {name: column[rows] for name, column in found.sample.values.items()}
         estimate = best.estimate(values, rng, found.sample.explained[rows])
         return estimate.adding(ess=found.ess, pareto_k=found.pareto_k, sampler="importance")
-    start = None
-    if np.count_nonzero(found.weights) > 2 * WALKERS:
-        start = found.points[rng.choice(len(found.points), WALKERS, False, found.weights)]
-    return sample_optimum(best, draws, FALLBACK_STEPS, rng, start)
+    return sample_optimum(best, walkers_among(found, best, rng), draws, FALLBACK_STEPS, rng)

@@ -13,7 +13,7 @@ from astrobnn.contract.plan import Plan
 from astrobnn.contract.protocols import Renders
 from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
-from astrobnn.inference.mcmc import sample_optimum
+from astrobnn.inference.mcmc import sample_optimum, walkers_near
 from astrobnn.running.fitting import optimize
 
 
@@ -35,4 +35,5 @@ class Emcee(Estimator):
 
     def estimate(self, task: Task, plan: Plan, draws: int, rng: np.random.Generator) -> Estimate:
         """Find the best fit, and run the walkers from there."""
-        return sample_optimum(optimize(plan), draws, self.max_steps, rng)
+        best = optimize(plan)
+        return sample_optimum(best, walkers_near(best, rng), draws, self.max_steps, rng)

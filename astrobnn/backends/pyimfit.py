@@ -160,7 +160,8 @@ def _fitter(
     import pyimfit
 
     band, unit = plan.observation, _unit(plan.observation)
-    first, units, functions = task.to_imfit(start), {}, []
+    first, units = task.to_imfit(start), {}
+    functions: list[dict[str, Any]] = []
     for function in task.imfit_functions(plan.scene):
         parameters = {}
         for key, name in function.sources.items():

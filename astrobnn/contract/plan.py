@@ -23,6 +23,9 @@ class Plan:
     priors: Priors
     chosen: frozenset[str] = frozenset()
 
+    #: The image as it was, if the task has subtracted light that it has modelled in some other way.
+    whole: Observation | None = None
+
     #: The model, if the task `Renders`.
     scene: Scene = ()
     noise: Noise = field(default_factory=Noise)

@@ -93,10 +93,11 @@ class Observation:
 
         With no `position`, that is the centre of the stamp or of its unmasked part.
         """
-        return reduce(np.minimum, ((x - x0) ** 2 + (y - y0) ** 2 for x0, y0 in self._expected))
+        return reduce(np.minimum, ((x - x0) ** 2 + (y - y0) ** 2 for x0, y0 in self.expected))
 
     @cached_property
-    def _expected(self) -> set[tuple[float, float]]:
+    def expected(self) -> set[tuple[float, float]]:
+        """The places where the target is expected."""
         if self.position is not None:
             return {self.position}
         rows, columns = (np.flatnonzero(~self.mask.all(axis)) for axis in (1, 0))

@@ -9,7 +9,9 @@ import numpy as np
 
 from astrobnn import flags
 from astrobnn.contract.estimate import Estimate
+from astrobnn.contract.priors import Uniform
 from astrobnn.errors import InputError
+from astrobnn.inference.importance import Weighted, importance_sample
 from astrobnn.inference.optimum import Optimum
 
 WALKERS = 64
@@ -64,20 +66,36 @@ def run_chain(
     return Chain(kept[rows], len(kept) / max(tau, 1), steps, steps >= needed)
 
 
-def sample_optimum(
-    best: Optimum,
-    draws: int,
-    max_steps: int,
-    rng: np.random.Generator,
-    start: np.ndarray | None = None,
-) -> Estimate:
-    """Sample a problem, with walkers that begin near its best fit or at rows of `start`."""
+def walkers_near(best: Optimum, rng: np.random.Generator) -> np.ndarray:
+    """Starts for the walkers: about the best fit, or where a prior's own shape may lead."""
     problem = best.problem
-    if start is None:
-        centre = problem.chart.encode(problem.chart.inside(best.values))
-        scales = np.geomspace(0.7, 1e-3, 40 * WALKERS)[:, None]
-        start = centre + scales * rng.multivariate_normal(0 * centre, best.covariance, len(scales))
-        start = start[np.isfinite(problem.log_prior(start))][:WALKERS]
+    if not all(isinstance(prior, Uniform) for prior in problem.priors.values()):
+        # A mixture has gaps, in which the best fit may lie, and modes that the data rule out.
+        return walkers_among(importance_sample(best, 2 * WALKERS, rng), best, rng)
+    return _scattered(best, rng)
+
+
+def walkers_among(found: Weighted, best: Optimum, rng: np.random.Generator) -> np.ndarray:
+    """Starts for the walkers out of weighted draws, if enough of those have any weight."""
+    if np.count_nonzero(found.weights) > 2 * WALKERS:
+        return found.points[rng.choice(len(found.points), WALKERS, False, found.weights)]
+    return _scattered(best, rng)
+
+
+def _scattered(best: Optimum, rng: np.random.Generator) -> np.ndarray:
+    """Draws about the best fit, as widely scattered as the priors allow."""
+    chart = best.problem.chart
+    centre = chart.encode(chart.inside(best.values))
+    scales = np.geomspace(0.7, 1e-3, 40 * WALKERS)[:, None]
+    points = centre + scales * rng.multivariate_normal(0 * centre, best.covariance, len(scales))
+    return points[np.isfinite(best.problem.log_prior(points))][:WALKERS]
+
+
+def sample_optimum(
+    best: Optimum, start: np.ndarray, draws: int, max_steps: int, rng: np.random.Generator
+) -> Estimate:
+    """Sample a problem, with walkers that begin at rows of `start`."""
+    problem = best.problem
 
     def evaluate(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, log_posterior, _ = problem.sample(points, rng)

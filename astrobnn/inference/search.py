@@ -28,9 +28,13 @@ FARTHEST, FARTHEST_SHARE = 9, 0.2
 NOISE_TOLERANCE = 0.06
 #: The most by which a mode moves in a round.
 LONGEST = 0.8
-#: The error, in sigmas, above which the model is linearised along its ridge.
-STRAIGHT = 0.2
-TRACE = False
+#: The light may also change by no more than this share, as the modes' images scale with it.
+LARGEST_CHANGE = 0.1
+#: Below this signal-to-noise ratio, the modes are not moved before the profile has come to rest.
+FAINT = 100
+#: Above this signal-to-noise ratio, a model is linearised along its ridge if it would otherwise be
+#: wrong by this many sigmas. Below it, the posterior is too wide for its ridge to be straight.
+RIDGE_SIGNAL, RIDGE_ERROR = 300, 0.2
 
 
 def find_optimum(
@@ -41,9 +45,13 @@ def find_optimum(
 ) -> Optimum:
     """The best fit, from a likelihood that is anchored near it.
 
+    The anchor's modes stay where they are for as long as the model is linear in them. A best fit
+    in which they multiply the light has too much of it, as that makes them cheaper, and a faint
+    object can take any amount from the sky.
+
     `rival` is a shape to try as well. It is taken if a few steps from it beat the anchor's fit.
     """
-    share, last_drift = 1.0, np.inf
+    share, last_drift, bent = 1.0, np.inf, False
     for _ in range(ROUNDS):
         start = likelihood.anchor.values
         problem = Problem(likelihood, priors, chart_at(start))
@@ -54,26 +62,17 @@ def find_optimum(
             other = descend(evaluate(problem, start | rival), tolerance=1, steps=2)
             best = descend(other) if other.cost < best.cost - 1 else best
             rival = None
-        noise, drift = likelihood.measure_noise(*_what_is_left(best)), near.drift(best)
-        if TRACE:
-            print(
-                f"{drift:.1f} {share:.2f} {best.cost:.0f} {likelihood.noise_change(noise):.2f}|",
-                *[f"{v:.4g}" for k, v in best.values.items() if k not in ("theta", "sky")],
-                "|",
-                *[
-                    f"{k[:3]} {v**0.5:.2g}"
-                    for k, v in {**problem.strengths, **noise}.items()
-                    if v and ("pix" not in k or k[0] == "6")
-                ],
-                np.abs(best.anchor.modes[""]).max().round(2),
-                likelihood.level,
-            )
+        noise = likelihood.measure_noise(*_what_is_left(best))
+        drift, bend = near.drift(best), near.bend(best) / near.tolerance
+        bent = bent or (bend > 1 and (drift < 1 or near.signal > FAINT))
+        drift = max(drift, bend * bent)
         if drift < 1 and likelihood.noise_change(noise) < NOISE_TOLERANCE:
             return best
         # A drift that grows is an oscillation about the optimum, which shorter moves end.
         share = max(share / 2, 0.25) if drift > last_drift else min(1.3 * share, 1)
         last_drift = max(drift, 1)
-        goal = replace(best.anchor, strengths={**problem.strengths, **noise})
+        modes = best.anchor.modes if bent else likelihood.anchor.modes
+        goal = Anchor(best.values, modes, {**problem.strengths, **noise})
         likelihood = likelihood.moved(_towards(problem, goal, share))
     return replace(best, converged=False)
 
@@ -87,6 +86,8 @@ class _Neighbourhood:
     tangents: np.ndarray
     #: The signal-to-noise ratio of the components that have a shape.
     signal: float
+    #: The image of each amplitude that has no shape, by its name.
+    flat: dict[str, np.ndarray]
 
     @classmethod
     def of(cls, problem: Problem) -> _Neighbourhood:
@@ -99,31 +100,54 @@ class _Neighbourhood:
         free = [not prior.fixed for prior in problem.amplitude_priors.values()]
         shaped = [len(block.rows) > 1 for block in blocks]
         signal = float(np.linalg.norm((amplitudes * shaped) @ units))
-        return cls(likelihood, models[0], np.vstack([models[1:] - models[0], units[free]]), signal)
+        flat = {
+            k: unit
+            for k, unit, s in zip(likelihood.amplitudes, units, shaped, strict=True)
+            if not s
+        }
+        tangents = np.vstack([models[1:] - models[0], units[free]])
+        return cls(likelihood, models[0], tangents, signal, flat)
 
     def strengths(self) -> dict[str, float]:
         """The most probable strengths of the modes' priors."""
         known, residual = self.likelihood.anchor.strengths, self.likelihood.data - self.model
         return {**known, **tune(self.likelihood.modes, residual, self.tangents, known)}
 
-    def drift(self, best: Optimum) -> float:
-        """How far a fit is from the anchor, as a share of how far it may be."""
+    def bend(self, best: Optimum) -> float:
+        """The chi² by which a fit's model is wrong for being linear in its modes."""
         likelihood, modes = self.likelihood, self.likelihood.modes
-        change = likelihood.data - best.residuals[0] - self.model
-        # The sky's level trades with its structure, and both are linear, so that is not counted.
-        others = best.problem.marginal.products(change[None])[0, 0]
+        shifts = np.zeros((1, len(modes.columns)))
         for name, (where, mean) in modes.owners.items():
-            moved = best.anchor.modes[name] - likelihood.anchor.modes.get(name, mean)
-            change = change + moved @ modes.columns[where]
-        level = self.tangents[-1] / (np.linalg.norm(self.tangents[-1]) or 1)
-        chi2 = max(others, change @ change - (change @ level) ** 2)
-        return float(chi2 / max(FARTHEST, FARTHEST_SHARE * self.signal))
+            shifts[0, where] = best.anchor.modes[name] - likelihood.anchor.modes.get(name, mean)
+        if np.abs(shifts).max(initial=0) ** 2 * self.signal < 1:
+            return 0.0  # the error is of the second order, and so under one sigma
+        shapes = {name: np.array([value]) for name, value in best.values.items()}
+        amplitudes = np.array([[best.values[name] for name in likelihood.amplitudes]])
+        true = superpose(likelihood.design(shapes, shifts), amplitudes, self.model.size)
+        return float(np.sum((likelihood.data - best.residuals[0] - true) ** 2))
+
+    def drift(self, best: Optimum) -> float:
+        """How far a fit's profiles are from the anchor's, as a share of how far they may be."""
+        likelihood = self.likelihood
+        change = likelihood.data - best.residuals[0] - self.model
+        # Under the whole covariance, the sky's level may trade with its structure for nothing.
+        drift = best.problem.marginal.products(change[None])[0, 0] / self.tolerance
+        if not likelihood.modes.owners:
+            return float(drift)
+        for name, unit in self.flat.items():
+            change = change - (best.values[name] - likelihood.anchor.values[name]) * unit
+        return float(max(drift, change @ change / (LARGEST_CHANGE * self.signal + FARTHEST) ** 2))
+
+    @property
+    def tolerance(self) -> float:
+        """The chi² by which a fit may differ from the anchor, or from its own linear model."""
+        return max(FARTHEST, FARTHEST_SHARE * self.signal)
 
 
 def _on_ridge(here: Optimum, signal: float) -> Optimum:
     """The same point, of a problem that follows the ridge of its modes if that matters."""
     problem, marginal = here.problem, here.problem.marginal
-    if not (problem.likelihood.modes.owners and np.isfinite(here.cost)):
+    if signal < RIDGE_SIGNAL or not np.isfinite(here.cost):
         return here
     slopes = here.residuals[1:] @ marginal.explain.T @ marginal.to_modes.T
     taken = 0.0
@@ -131,7 +155,7 @@ def _on_ridge(here: Optimum, signal: float) -> Optimum:
         own = slopes[:, where]
         taken += np.vdot(own @ problem.likelihood.modes.gram[where, where] @ own.T, here.covariance)
     # Over the posterior, the modes take up light with this chi². The error is of its second order.
-    if taken < STRAIGHT * signal:
+    if taken < RIDGE_ERROR * signal:
         return here
     return replace(here, problem=problem.following(Ridge(here.point, slopes)))
 
@@ -147,7 +171,9 @@ def _towards(problem: Problem, goal: Anchor, share: float) -> Anchor:
     likelihood, chart = problem.likelihood, problem.chart
     here = likelihood.anchor
     before = {k: here.modes.get(k, mean) for k, (_, mean) in likelihood.modes.owners.items()}
-    leap = max((np.abs(goal.modes[name] - old).max() for name, old in before.items()), default=0)
+    leap = max(
+        (np.abs(goal.modes.get(name, old) - old).max() for name, old in before.items()), default=0
+    )
     share = min(share, LONGEST / (leap or LONGEST))
     if share == 1:
         return goal
@@ -156,7 +182,9 @@ def _towards(problem: Problem, goal: Anchor, share: float) -> Anchor:
         return old + share * (new - old)
 
     point = between(*(chart.encode(chart.inside(each.values)) for each in (here, goal)))
-    values = {name: between(here.values[name], goal.values[name]) for name in likelihood.amplitudes}
+    values: Values = {
+        name: between(here.values[name], goal.values[name]) for name in likelihood.amplitudes
+    }
     values |= {name: float(column[0]) for name, column in chart.decode(point[None])[0].items()}
-    modes = {name: between(old, goal.modes[name]) for name, old in before.items()}
+    modes = {name: between(old, goal.modes.get(name, old)) for name, old in before.items()}
     return Anchor(values, modes, goal.strengths)

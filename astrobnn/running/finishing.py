@@ -105,7 +105,7 @@ def _goodness(plan: Plan, estimate: Estimate) -> dict[str, float]:
         stated = band.sigma / band.error_scale
         variance = np.maximum(fit.model, 1e-10) / band.gain if band.gain else stated**2
         chi2 += np.sum((band.data - fit.model) ** 2 / variance, where=~band.mask)
-        pixels += np.count_nonzero(~band.mask)
+        pixels += int(np.count_nonzero(~band.mask))
         if plan.noise.measured:
             found[Key("noise_scale", band=band.band).column] = fit.noise_scale * band.error_scale
     free = sum(not prior.fixed for prior in plan.priors.values())
@@ -115,16 +115,21 @@ def _goodness(plan: Plan, estimate: Estimate) -> dict[str, float]:
 def _images(plan: Plan, estimate: Estimate) -> partial[dict[str, np.ndarray]]:
     """What makes a posterior's arrays. It holds no more than it needs, and can be pickled."""
     arrays = dict(estimate.arrays)
-    for band in plan.observation.bands:
-        arrays = arrays | {k + band.suffix: getattr(band, k) for k in ("data", "sigma", "mask")}
+    for band, whole in zip(
+        plan.observation.bands, (plan.whole or plan.observation).bands, strict=True
+    ):
+        own = {"data": whole.data, "sigma": band.sigma, "mask": band.mask}
+        background: Any = whole.data - band.data if plan.whole else 0
         if fit := estimate.fits.get(band.band):
-            arrays["model" + band.suffix] = fit.model
-            if np.ndim(fit.sky_slope):
-                arrays["sky_plane" + band.suffix] = fit.sky_slope
-    if estimate.fits or not plan.scene:
-        return partial(dict, arrays)
-    draws = {name: estimate.draws[name] for name in plan.priors}
-    return partial(_with_typical_model, arrays, plan.scene, replace(plan.observation), draws)
+            own["model"] = fit.model + background
+            background = background + fit.sky_slope
+        if np.ndim(background):
+            own["sky_plane"] = background
+        arrays |= {name + band.suffix: array for name, array in own.items()}
+    if not estimate.fits and plan.scene:
+        draws = {name: estimate.draws[name] for name in plan.priors}
+        return partial(_with_typical_model, arrays, plan.scene, replace(plan.observation), draws)
+    return partial(dict, arrays)
 
 
 def _with_typical_model(
@@ -137,7 +142,9 @@ def _with_typical_model(
     distance = np.abs(table.T - np.median(table, 1)) / (table.std(1) + 1e-300)
     typical = dict(zip(draws, table[:, distance.sum(1).argmin()], strict=True))
     models = zip(observation.bands, model_images(scene, typical, observation), strict=True)
-    return {"model" + band.suffix: model for band, model in models} | arrays
+    return {
+        "model" + b.suffix: model + arrays.get("sky_plane" + b.suffix, 0) for b, model in models
+    } | arrays
 
 
 def as_json(value: Any) -> Any:

@@ -46,11 +46,19 @@ def _likelihood(plan: Plan, anchor: Anchor, exact: bool) -> SceneLikelihood:
     return likelihood.moved(replace(anchor, values=inside))
 
 
-def rough_optimum(plan: Plan) -> Optimum:
-    """A quick fit of a plan's scene, without its fields and with the stated errors."""
-    start = plan.start
+def _scene_likelihood(best: Optimum) -> SceneLikelihood:
+    assert isinstance(best.problem.likelihood, SceneLikelihood)
+    return best.problem.likelihood
+
+
+def rough_optimum(plan: Plan, beside: Optimum | None = None) -> Optimum:
+    """A quick fit of a plan's scene, without its fields and with the stated errors.
+
+    Its cost can be compared with that of the fit which it is made `beside`, on the same pixels.
+    """
+    start, bins = plan.start, beside and _scene_likelihood(beside).bands[0].focus
     for _ in range(REGRIDS):
-        likelihood = _likelihood(plan, start, exact=False)
+        likelihood = replace(_likelihood(plan, start, exact=False), binned_on=bins)
         problem = Problem(likelihood, _priors(plan), chart_of(plan, start.values))
         best = descend(evaluate(problem, start.values), tolerance=0.5)
         before, after = (plan.scene[0].focus(v) for v in (likelihood.anchor.values, best.values))
@@ -80,8 +88,7 @@ def probe(best: Optimum, *trials: tuple[Component, Values]) -> tuple[np.ndarray,
     Returns their best amplitudes, whatever their priors, for each band in turn, and the covariance
     of those. The rest of the fit adjusts to them, to first order.
     """
-    problem, likelihood = best.problem, best.problem.likelihood
-    assert isinstance(likelihood, SceneLikelihood)
+    problem, likelihood = best.problem, _scene_likelihood(best)
     bands = [band.band for band in likelihood.observation.bands]
     tried = [
         c.amplitude_in(band) if c in likelihood.scene else None for c, _ in trials for band in bands

@@ -56,8 +56,8 @@ class Job:
     @classmethod
     def configure(
         cls,
-        task: Any,
-        backend: Any,
+        task: str | Task | type[Task],
+        backend: str | Estimator | type[Estimator],
         *,
         priors: Any = None,
         draws: int = 1000,

@@ -49,10 +49,14 @@ class BinnedBand:
     exact: bool
     #: Whether the sky may slope.
     sloping: bool
+    #: Where to bin most finely, if not on the target.
+    binned_on: Focus | None = None
 
     @cached_property
     def focus(self) -> Focus:
         """The target's focus, with the finest radius of any component that shares its centre."""
+        if self.binned_on:
+            return self.binned_on
         height, width = self.band.data.shape
         found = [focus for c in self.scene if (focus := c.focus(self.anchor.values))]
         target = found[0] if found else Focus(width / 2, height / 2, width, width, width)

@@ -14,7 +14,7 @@ from scipy import special
 from astrobnn.contract.estimate import BandFit, Estimate
 from astrobnn.contract.likelihood import Anchor, Block, Likelihood, Modes
 from astrobnn.contract.parameters import Key, Values
-from astrobnn.contract.scene import Component, Noise, Scene
+from astrobnn.contract.scene import Component, Focus, Noise, Scene
 from astrobnn.images.observation import Observation
 from astrobnn.scene.band import DETAILS, BinnedBand
 from astrobnn.scene.modes import ModeTable, offsets, sky_colours, structure_name
@@ -43,6 +43,8 @@ class SceneLikelihood(Likelihood):
     exact: bool = True
     #: The index into `DETAILS`.
     level: int = 0
+    #: Where to bin most finely, if not on the target. Costs compare only between equal bins.
+    binned_on: Focus | None = None
 
     def moved(self, anchor: Anchor) -> SceneLikelihood:
         """The system about another anchor, as finely rendered as that needs."""
@@ -60,7 +62,10 @@ class SceneLikelihood(Likelihood):
     def bands(self) -> list[BinnedBand]:
         """Each band, in bins."""
         common = self.scene, self.anchor, DETAILS[self.level], self.exact
-        return [BinnedBand(band, *common, self._measured(band)) for band in self.observation.bands]
+        return [
+            BinnedBand(band, *common, self._measured(band), self.binned_on)
+            for band in self.observation.bands
+        ]
 
     def _measured(self, band: Observation) -> bool:
         sparse = band.gain and band.gain * np.mean(band.data, where=~band.mask) < SPARSE

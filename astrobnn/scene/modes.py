@@ -131,7 +131,7 @@ def sky_colours(bands: Sequence[BinnedBand]) -> np.ndarray:
 
 
 def _target_light(binned: BinnedBand) -> np.ndarray:
-    """The model's light, or near the target the data's if that is more, as the model may be poor."""
+    """The model's light or, as that may be poor, the data's near the target if it is more."""
     distance = np.hypot(*offsets(binned, *binned.bins.centres)) * binned.band.pixel_size
     return np.maximum(binned.light, binned.seen_light * (distance < NEAR * binned.focus.reach))
 

@@ -72,7 +72,7 @@ def _fields(edges_y: tuple[int, ...], edges_x: tuple[int, ...]) -> SkyFields:
 def _axis_modes(edges: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Orthonormal modes on one axis's bins, and each field's covariance among them."""
     widths = np.diff(edges)
-    count = np.count_nonzero(widths)
+    count = int(np.count_nonzero(widths))
     place = (np.cumsum(widths > 0) - 0.5) / count
     waves = np.cos(np.pi * np.outer(place, np.arange(min(MODES - 1, count // 2))))
     line = (edges[:-1] + edges[1:]) / edges[-1] - 1

@@ -123,3 +123,17 @@ def test_without_imfit_the_error_gives_the_install_command(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(astrobnn.InputError, match=r"pip install .*\[imfit\]"):
         astrobnn.fit(galaxy(), backend="pyimfit")
+
+
+@pytest.mark.parametrize("backend", ["bnn", "emcee"])
+def test_a_mixture_prior_keeps_only_the_mode_that_the_data_allow(backend):
+    modes = tfd.MixtureSameFamily(tfd.Categorical(probs=[0.5, 0.5]), tfd.Normal([1.2, 4.0], 0.02))
+    n = astrobnn.fit(galaxy(), backend=backend, priors={"n": modes}, **PLAIN).draws["n"]
+    assert n.mean() == pytest.approx(1.2, abs=0.02) and n.std() < 0.025
+
+
+@needs_imfit
+def test_imfit_says_what_it_leaves_out():
+    assert (
+        "leaves out their structure" in astrobnn.fit(galaxy(), backend="pyimfit", rounds=10).message
+    )

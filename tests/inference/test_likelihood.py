@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 from mocks import PLAIN, TRUTH, galaxy, light, star
-from scipy import stats
+from scipy import special, stats
 
 import astrobnn
 from astrobnn.inference.amplitudes import truncated_normal
-from astrobnn.inference.likelihood import bin_edges
+from astrobnn.plugins.lsbg import structure_prior
+from astrobnn.scene.bins import bin_edges
 
 SHAPE = {name: value for name, value in TRUTH.items() if name != "flux"}
 
@@ -34,14 +35,25 @@ def test_posterior_matches_a_grid_of_galsim_models(backend):
 
 
 @pytest.mark.parametrize("backend", ["bnn", "emcee"])
-def test_an_undetected_nucleus_is_averaged_over_as_on_a_grid_of_galsim_models(backend):
+def test_an_undetected_nucleus_is_averaged_over_as_on_a_grid_of_galsim_models(backend, monkeypatch):
+    monkeypatch.setattr(structure_prior, "CORE", 0.02)
+    monkeypatch.setattr(structure_prior, "CORE_FIRMNESS", np.inf)
     point = star(TRUTH["x_0"], TRUTH["y_0"], 1000)
     image = galaxy(extra=0.012 * point, flux=1000)
-    indices, shares = np.linspace(0.7, 1.9, 31), np.arange(-79.5, 80) / 1000
-    nuclei = shares.clip(0)[:, None, None] * point
+    indices, shares = np.linspace(0.6, 2.0, 29), np.linspace(-0.06, 0.06, 25)
+
+    def model(n, share):
+        # The core is part of the flux, and r_eff holds half of all of that.
+        inside = special.gammaincinv(2 * n, [0.5, (0.5 - share) / (1 - share)])
+        radius = TRUTH["r_eff_pix"] * (inside[0] / inside[1]) ** n
+        return light(n=n, r_eff_pix=radius, flux=1000 * (1 - share)) + share * point
+
     log_density = np.array(
-        [-0.5 * np.sum((image.data - light(n=n, flux=1000) - nuclei) ** 2, (1, 2)) for n in indices]
-    ) - np.log(indices[:, None])
+        [[-0.5 * np.sum((image.data - model(n, share)) ** 2) for share in shares] for n in indices]
+    )
+    log_density += stats.norm.logpdf(shares, structure_prior.CORE_MEAN, 0.02) - np.log(
+        indices[:, None]
+    )
     priors = {name: value for name, value in SHAPE.items() if name != "n"} | {
         "sky": 0,
         "flux": 1000,
@@ -49,7 +61,7 @@ def test_an_undetected_nucleus_is_averaged_over_as_on_a_grid_of_galsim_models(ba
     posterior = astrobnn.fit(image, backend=backend, priors=priors, **PLAIN | {"nucleus": None})
     assert_matches_grid(posterior.draws["n"], indices[:, None] + 0 * shares, log_density)
     weights = np.exp(log_density - log_density.max()).sum(0)
-    expected = np.average(shares > 0, weights=weights)
+    expected = np.average(np.heaviside(np.round(shares - 0.01, 9), 0.5), weights=weights)
     assert 0.2 < expected < 0.8 and "flux_nucleus" not in posterior
     assert posterior.diagnostics["nucleus_probability"] == pytest.approx(expected, abs=0.08)
 

@@ -11,7 +11,8 @@ from astrobnn.scene.sersic import sersic_b
 
 
 def render(values, shape=(64, 64), psf=None):
-    return astrobnn.model_images(Lsbg(), values, blank(shape, psf))[0]
+    image = blank(shape, psf)
+    return astrobnn.model_images(Lsbg().scene(image), values, image)[0]
 
 
 @pytest.mark.parametrize("n", [0.3, 1, 2.5, 6])

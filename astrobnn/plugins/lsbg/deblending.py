@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
+from astrobnn.contract.parameters import Values
 from astrobnn.plugins.lsbg.detection import (
-    COMPACT,
     CORE,
     Smoother,
     footprints,
@@ -21,6 +22,10 @@ from astrobnn.scene.sky import fit_plane
 
 #: A source's peak above its surroundings, and its edge, in sigmas of the smoothed image.
 SEED, EDGE = 4.5, 2.5
+#: What is this significant is an object even with no peak, as the wing of one off the stamp is.
+BRIGHT = 9.0
+#: A giant has this many times the target's flux, and comes within so many pixels of its edge.
+GIANT, REACH = 3.0, 3
 #: A peak is part of the target if the light between them never falls below this share of it, or
 #: by more than this many sigmas.
 SADDLE, SHALLOW = 0.45, 3.0
@@ -31,30 +36,76 @@ SEARCH_SHARE, SEARCH_PIXELS = 0.06, 2.0
 LEAST_LEFT = 0.1
 #: The signal-to-noise ratio that a galaxy needs to take a compact source's place as the target.
 HOST_SNR = 10
+#: Such a source has this share of its significance above its surroundings, and is this many of the
+#: galaxy's widths from its centre. A star on empty sky has 0.8.
+PEAKED, APART = 0.35, 0.4
+#: One with this share hides so much of the galaxy that only a fit can say where its centre is.
+GLARING = 0.55
+#: The galaxy is looked for only if so many pixels are left, and it may be this many pixels further
+#: than the source from where the target is expected.
+FEWEST_PIXELS, SLACK = 100, 3
 
-#: Fits the target under a mask, and returns its centre.
-CentreUnder = Callable[[np.ndarray], tuple[float, float]]
+#: Fits the target under a mask, and returns its centre and how far off that could be.
+CentreUnder = Callable[[np.ndarray], tuple[float, float, float]]
 
 
-def first_mask(smooth: Smoother, centre_under: CentreUnder) -> np.ndarray:
-    """Everything that stands clearly apart from the target."""
-    band, significance = smooth.band, _above_sky(smooth)
-    height = smooth.height(significance)
-    peaks = smooth.peaks(height, SEED)
-    region = (significance > EDGE) & ~band.mask
-    summits = region & (significance == ndimage.maximum_filter(significance, 3))
-    mask = np.zeros(band.mask.shape, bool)
-    if summits.any():
+@dataclass(frozen=True, eq=False)
+class Segments:
+    """An image divided among its objects."""
+
+    smooth: Smoother
+    significance: np.ndarray
+    #: Each pixel's object, which is zero on the sky, and the target's.
+    labels: np.ndarray
+    target: int
+
+    @classmethod
+    def of(cls, smooth: Smoother) -> Segments:
+        """Divide it by watershed, and join what only a shallow dip divides."""
+        significance = _above_sky(smooth)
+        region = (significance > EDGE) & ~smooth.band.mask
+        summits = region & (significance == ndimage.maximum_filter(significance, 3))
+        if not summits.any():
+            return cls(smooth, significance, np.zeros(region.shape, int), 0)
         labels = footprints(significance, summits, region)
-        groups = _merged(labels, significance, significance[summits])[labels]
-        target = _nearest(smooth, groups, significance)
-        bright = significance > 2 * SEED
-        others = np.setdiff1d(groups[peaks | bright], [0, target])
-        mask = grown(groups, others) & (groups != target)
-        if (own := peaks & (groups == target)).any():
-            mask |= _interloper(smooth, mask, significance, height * own, centre_under)
-            mask |= _lesser_peaks(smooth, significance, height * own)
-    if np.count_nonzero(~(mask | band.mask)) < LEAST_LEFT * np.count_nonzero(~band.mask):
+        labels = _merged(labels, significance, significance[summits])[labels]
+        return cls(smooth, significance, labels, _nearest(smooth, labels, significance))
+
+    def all_but(self, label: int, peaks: Any = False) -> np.ndarray:
+        """A mask of every other object that is bright or holds one of the `peaks`."""
+        others = np.setdiff1d(self.labels[peaks | (self.significance > BRIGHT)], [0, label])
+        return grown(self.labels, others) & (self.labels != label)
+
+    def giant(self) -> int:
+        """The label of a neighbour that touches the target and outshines it, or zero."""
+        fluxes = np.bincount(self.labels.ravel(), (self.significance * self.smooth.unit).ravel())
+        if not self.target or fluxes[1:].max() < GIANT * fluxes[self.target]:
+            return 0
+        beside = self.labels[ndimage.binary_dilation(self.labels == self.target, iterations=REACH)]
+        brightest = max(np.setdiff1d(beside, [0]), key=lambda label: fluxes[label])
+        return int(brightest) if fluxes[brightest] >= GIANT * fluxes[self.target] else 0
+
+    def guess(self, label: int) -> Values:
+        """A start for the fit of an object: round, on its peak, and a third as wide as it looks."""
+        band, inside = self.smooth.band, self.labels == label
+        y, x = np.unravel_index(
+            np.argmax(self.significance * self.smooth.unit * inside), inside.shape
+        )
+        x_0, y_0 = band.to_first @ (x, y, 1)
+        radius = np.sqrt(inside.sum() / np.pi) / 3 * band.pixel_size
+        return {"x_0": x_0, "y_0": y_0, "r_eff_pix": radius, "n": 2.0, "ellip": 0.05, "theta": 0.0}
+
+
+def first_mask(segments: Segments, centre_under: CentreUnder) -> np.ndarray:
+    """Everything that stands apart from the target, or stands out on it."""
+    smooth, significance = segments.smooth, segments.significance
+    height, valid = smooth.height(significance), ~smooth.band.mask
+    peaks = smooth.peaks(height, SEED)
+    mask = segments.all_but(segments.target, peaks)
+    if segments.target and (own := peaks & (segments.labels == segments.target)).any():
+        mask |= _interloper(smooth, mask, significance, height * own, centre_under)
+        mask |= _lesser_peaks(smooth, height * own)
+    if np.count_nonzero(valid & ~mask) < LEAST_LEFT * np.count_nonzero(valid):
         mask[:] = False
     return mask
 
@@ -104,13 +155,15 @@ def _nearest(smooth: Smoother, groups: np.ndarray, significance: np.ndarray) -> 
     return 1 + int(np.bincount(groups.ravel(), nearness.ravel())[1:].argmax())
 
 
-def _lesser_peaks(smooth: Smoother, significance: np.ndarray, height: np.ndarray) -> np.ndarray:
-    """Discs over the peaks on the target, but for the one that is most likely its centre."""
+def _lesser_peaks(smooth: Smoother, height: np.ndarray) -> np.ndarray:
+    """Discs over the peaks on the target, away from its centre.
+
+    A fit that did not see them leaves all of their light in its residual, to be judged there.
+    """
     y, x = np.nonzero(height)
-    mask = np.zeros(height.shape, bool)
-    blob = locate(replace(smooth.band, position=None) if False else smooth.band)
-    central = np.hypot(x - blob.x, y - blob.y) < max(1.5 * smooth.width, 0.4 * blob.width)
-    for row, column in zip(y[~central], x[~central], strict=True):
+    mask, blob = np.zeros(height.shape, bool), locate(smooth.band)
+    apart = np.hypot(x - blob.x, y - blob.y) > max(2 * CORE * smooth.width, APART * blob.width)
+    for row, column in zip(y[apart], x[apart], strict=True):
         mask |= smooth.disc(column, row, height[row, column])
     return mask
 
@@ -125,16 +178,17 @@ def _interloper(
     """A disc over the target's brightest peak, if that is a compact source off its centre."""
     band, nothing = smooth.band, np.zeros(mask.shape, bool)
     row, column = divmod(int(height.argmax()), height.shape[1])
-    if height[row, column] < COMPACT * significance[row, column]:
+    if height[row, column] < PEAKED * significance[row, column]:
         return nothing
     disc = smooth.disc(column, row, height[row, column])
-    if np.count_nonzero(~(band.mask | mask | disc)) < 100:
+    if np.count_nonzero(~(band.mask | mask | disc)) < FEWEST_PIXELS:
         return nothing
     rest = locate(replace(band, mask=band.mask | mask | disc))
-    apart = np.hypot(rest.x - column, rest.y - row) > max(SEARCH_PIXELS, 0.4 * rest.width)
-    nearer = band.distance2(rest.x, rest.y) < band.distance2(column, row) + 9
-    if not (rest.snr > HOST_SNR and apart and nearer):
+    apart = np.hypot(rest.x - column, rest.y - row) > max(SEARCH_PIXELS, APART * rest.width)
+    nearer = band.distance2(rest.x, rest.y) < band.distance2(column, row) + SLACK**2
+    glaring = height[row, column] > GLARING * significance[row, column]
+    if not (rest.snr > HOST_SNR and (apart or glaring) and nearer):
         return nothing
     # Noise can pull the moments of a ring far off, so a fit has the last word.
-    x, y = centre_under(mask | disc)
-    return disc if np.hypot(x - column, y - row) > CORE * smooth.width else nothing
+    x, y, doubt = centre_under(mask | disc)
+    return disc if np.hypot(x - column, y - row) > max(CORE * smooth.width, doubt) else nothing

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,7 @@ from astrobnn.images.observation import Observation
 from astrobnn.images.psf import FWHM_PER_SIGMA
 
 #: A footprint grows by a pixel and by this share of its radius, for the wings beneath the noise.
-GROWTH = 0.15
+GROWTH = 0.22
 #: In filter widths: the target's centre, where no neighbour is looked for.
 CORE = 0.8
 #: The share of its significance that a compact source has above its surroundings. A star has 0.8.
@@ -89,7 +90,7 @@ def footprints(significance: np.ndarray, peaks: np.ndarray, region: np.ndarray) 
     return watershed(-significance, markers, connectivity=2, mask=region | peaks)
 
 
-def grown(labels: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+def grown(labels: np.ndarray, chosen: Iterable[int]) -> np.ndarray:
     """The chosen footprints with their wings."""
     mask = np.zeros(labels.shape, bool)
     boxes, areas = ndimage.find_objects(labels), np.bincount(labels.ravel())

@@ -12,60 +12,67 @@ from astrobnn.contract.parameters import Values
 from astrobnn.contract.scene import Profile
 from astrobnn.plugins.lsbg import structure
 from astrobnn.plugins.lsbg.profile import Galaxy
+from astrobnn.plugins.lsbg.shear import to_shear
 from astrobnn.scene.rendering import run_compiled
 
-#: Draws in one call of the compiled program.
-BATCH = 250
 #: The log of the radius, in r_eff, is found by bisection between these ends, and then by a secant.
 ENDS, HALVINGS = (-6.0, 0.5), 7
+#: The log of r_half over the circularised r_eff is about this times the squared shear.
+SHEAR_TERM = 0.25
 
 
 def half_light_radius(draws: Values, modes: np.ndarray | None, nucleus: Any) -> np.ndarray:
-    """In pixels, for each draw. `nucleus` is the share of all the light that is in a point."""
+    """In pixels, for each draw. `nucleus` is the share of all the light that is in a point.
+
+    Its ratio to the circularised r_eff is nearly constant. So that is solved for at the mean of the
+    draws, and followed to first order from there.
+    """
     count = len(draws["n"])
+    log_radius, g1, g2 = to_shear(draws | {"r_eff_pix": np.maximum(draws["r_eff_pix"], 1e-30)})
     modes = np.zeros((count, structure.FIRST_RING)) if modes is None else modes
-    shape = [
-        draws["r_eff_pix"],
-        draws["n"],
-        draws["ellip"],
-        draws["theta"],
-        nucleus + np.zeros(count),
-    ]
-    table = np.column_stack([*shape, modes]).astype("f4")
-    pieces = np.resize(table, (-(-count // BATCH), BATCH, table.shape[1]))
-    ratios = np.concatenate([run_compiled(_ratios, Galaxy(), piece) for piece in pieces])
-    return draws["r_eff_pix"] * ratios[:count]
-
-
-def _ratios(profile: Profile, table: Any) -> Any:
-    return jax.vmap(lambda row: _ratio(row[0], row[1], row[2], row[3], row[4], row[5:]))(table)
-
-
-def _ratio(r_eff: Any, n: Any, ellip: Any, theta: Any, nucleus: Any, modes: Any) -> Any:
-    """The circle's radius over r_eff, from the curve of growth along each direction."""
-    n = structure.base_index(n, modes)
-    cells = structure.balance(r_eff, n, modes).light.reshape(-1, 1) * structure.texture(
-        r_eff, modes
+    table = np.column_stack(
+        [log_radius, g1, g2, np.log(draws["n"]), nucleus + np.zeros(count), modes]
     )
-    # Light that the mask hid is spread like the rest of its half.
-    halves = cells.reshape(2, structure.CELLS // 2, -1)
-    core = jnp.minimum(modes[structure.CORE], 0.5)
-    halves *= (jnp.array([0.5 - core, 0.5]) / halves.mean(2).sum(1))[:, None, None]
-    cells = halves.reshape(structure.CELLS, -1)
+    middle = table.mean(0)
+    value, *slopes = run_compiled(_with_slopes, Galaxy(), middle.astype("f4"))
+    offsets = table - middle
+    return np.exp(
+        log_radius + value + offsets @ slopes + SHEAR_TERM * np.sum(offsets[:, 1:3] ** 2, 1)
+    )
+
+
+def _with_slopes(profile: Profile, row: Any) -> Any:
+    return jnp.append(*jax.value_and_grad(_log_ratio)(row))
+
+
+def _log_ratio(row: Any) -> Any:
+    """The log of r_half over the circularised r_eff, from the growth along each direction."""
+    (log_radius, g1, g2, log_n, nucleus), modes = row[:5], row[5:]
+    shear = jnp.sqrt(g1**2 + g2**2 + 1e-12)
+    cells, core = _cells(jnp.exp(log_radius + shear), jnp.exp(log_n), modes)
     # On the sky, a unit radius of the stretched frame is this long in each direction.
-    squeeze = jnp.sin(structure.DIRECTIONS - jnp.radians(theta)) ** 2 * ellip * (2 - ellip)
-    log_lengths = jnp.log1p(-squeeze) / 2
+    along = g1 * np.cos(2 * structure.DIRECTIONS) + g2 * np.sin(2 * structure.DIRECTIONS)
+    log_lengths = jnp.log(jnp.cosh(2 * shear) + along * jnp.sinh(2 * shear) / shear) / 2 - shear
     edges = structure.LOG_EDGES.astype("f4")[:, None]
 
-    def excess(log_radius: Any) -> Any:
-        inside = jnp.clip((log_radius - log_lengths - edges[:-1]) / np.diff(edges, axis=0), 0, 1)
+    def excess(log_circle: Any) -> Any:
+        inside = jnp.clip((log_circle - log_lengths - edges[:-1]) / np.diff(edges, axis=0), 0, 1)
         return nucleus + (1 - nucleus) * (core + jnp.sum(inside * cells) / structure.ANGLES) - 0.5
 
-    def halve(_: int, ends: tuple[Any, Any]) -> tuple[Any, Any]:
-        middle = (ends[0] + ends[1]) / 2
-        beyond = excess(middle) > 0
-        return jnp.where(beyond, ends[0], middle), jnp.where(beyond, middle, ends[1])
+    def halve(_: int, ends: Any) -> Any:
+        middle = ends.mean()
+        return ends.at[1 * (excess(middle) > 0)].set(middle)
 
-    low, high = jax.lax.fori_loop(0, HALVINGS, halve, tuple(map(jnp.float32, ENDS)))
+    low, high = jax.lax.stop_gradient(jax.lax.fori_loop(0, HALVINGS, halve, jnp.array(ENDS, "f4")))
     below, above = excess(low), excess(high)
-    return jnp.where(below > 0, 0, jnp.exp(low + (high - low) * below / (below - above)))
+    return shear + low + (high - low) * jnp.maximum(below / jnp.minimum(below - above, -1e-9), 0)
+
+
+def _cells(r_eff: Any, n: Any, modes: Any) -> tuple[Any, Any]:
+    """The share of the light in each cell, times the number of angles; and that in the core."""
+    light = structure.balance(r_eff, n, modes).light
+    halves = light[..., None] * structure.texture(r_eff, modes).reshape(*light.shape, -1)
+    # Light that the mask hid is spread like the rest of its half.
+    core = jnp.minimum(modes[structure.CORE], 0.5)
+    halves *= (jnp.array([0.5 - core, 0.5]) / halves.mean(2).sum(1))[:, None, None]
+    return halves.reshape(structure.CELLS, -1), core

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -12,75 +13,104 @@ from astrobnn.contract.plan import Plan
 from astrobnn.errors import InputError
 from astrobnn.images.observation import Observation
 from astrobnn.inference.optimum import Optimum
-from astrobnn.plugins.lsbg.deblending import first_mask
-from astrobnn.plugins.lsbg.detection import Smoother
+from astrobnn.plugins.lsbg.deblending import Segments, first_mask
+from astrobnn.plugins.lsbg.detection import Smoother, grown
+from astrobnn.plugins.lsbg.giants import Giant, subtracted
 from astrobnn.plugins.lsbg.locate import clearest, guess, locate
 from astrobnn.plugins.lsbg.ownership import Leftovers, find_leftovers
-from astrobnn.plugins.lsbg.structure import Doubt
+from astrobnn.plugins.lsbg.structure_prior import Doubt
 from astrobnn.running.fitting import rough_optimum
 from astrobnn.scene.rendering import model_images
 from astrobnn.scene.sky import fit_plane
 
-#: Rounds of fitting and masking, at most, and the share of the light or of the pixels by which the
-#: mask may still change in the last.
-ROUNDS, SETTLED = 3, 0.01
+#: Rounds of fitting and masking, at most, and the share of the light and of the pixels by which
+#: the mask may still change in the last.
+ROUNDS, SETTLED_LIGHT, SETTLED_PIXELS = 3, 0.01, 0.03
 #: A neighbour this significant shows that the sky is real, and so holds fainter ones too.
 CROWDED = 4.7
+#: A real galaxy's peak may be this share of r_eff from the centre of its outskirts.
+LOPSIDED = 0.15
 #: Nodes for the model that neighbours are found against.
 NODES = 48
 #: A fit needs at least so many pixels.
 FEWEST_PIXELS = 50
 
-#: A mask for each band.
-Masks = list[np.ndarray]
 
+class Masked(NamedTuple):
+    """What masking has found."""
 
-@dataclass(frozen=True, eq=False)
-class Masked:
-    """A plan with its neighbours masked, which starts from the last of the fits that found them."""
-
+    #: The plan with its neighbours masked.
     plan: Plan
+    #: The last rough fit and its plan, in which the galaxy's own knots are masked too.
+    fitted: Plan
     fit: Optimum
     doubt: Doubt
 
 
 def mask_neighbours(plan: Plan) -> Masked:
-    """Mask all that is not the target, in every band."""
-    observation = plan.observation
-    lead = clearest(observation)
-    smoothers = {band.band: Smoother(band) for band in observation.bands}
+    """Mask all that is not the target, in every band, and take out a giant beside it."""
+    observation, segments = plan.observation, _segments(plan)
+    label = segments.giant()
+    # Counts would no longer be Poisson's with something subtracted.
+    if not label or any(band.gain for band in observation.bands):
+        return _mask(plan, segments)
+    lead = segments.smooth.band.band
+    alone = _with_masks(
+        observation, {lead: segments.all_but(label) | grown(segments.labels, [segments.target])}
+    )
+    giant = Giant.fit(plan, alone, segments.guess(label))
+    first = _mask(without := giant.taken_from(plan), _segments(without))
+    # With the target subtracted instead of masked, the giant's wing can be fitted under it too.
+    target = model_images(plan.scene[:1], first.fit.values, observation)
+    others = segments.all_but(label) & ~grown(segments.labels, [segments.target])
+    giant = Giant.fit(
+        plan, _with_masks(subtracted(observation, target), {lead: others}), giant.values
+    )
+    masked = _mask(without := giant.taken_from(plan), _segments(without))
+    return masked._replace(plan=replace(masked.plan, noise=replace(plan.noise, crowded=True)))
+
+
+def _segments(plan: Plan) -> Segments:
+    return Segments.of(Smoother(clearest(plan.observation)))
+
+
+def _mask(plan: Plan, segments: Segments) -> Masked:
+    observation, lead = plan.observation, segments.smooth.band
+    smoothers = {band.band: Smoother(band) for band in observation.bands} | {
+        lead.band: segments.smooth
+    }
 
     def pilot_under(mask: np.ndarray) -> Plan:
         blob = locate(replace(lead, mask=lead.mask | mask))
-        masked = _with_masks(observation, _shared(observation, {lead.band: mask}))
+        masked = _with_masks(observation, {lead.band: mask})
         found = replace(masked, position=tuple(lead.to_first @ (blob.x, blob.y, 1)))
         return replace(plan, observation=masked, start=Anchor(guess(found)))
 
-    def centre_under(mask: np.ndarray) -> tuple[float, float]:
-        values = rough_optimum(pilot_under(mask)).values
-        return lead.from_first(values["x_0"], values["y_0"])
+    def centre_under(mask: np.ndarray) -> tuple[float, float, float]:
+        best = rough_optimum(pilot_under(mask))
+        variances = dict(zip(best.problem.chart.free, best.covariance.diagonal(), strict=True))
+        error = np.sqrt(variances.get("x_0", 0) + variances.get("y_0", 0))
+        doubt = max(3 * error, LOPSIDED * best.values["r_eff_pix"]) / lead.pixel_size
+        return *lead.from_first(best.values["x_0"], best.values["y_0"]), doubt
 
-    pilot = pilot_under(
-        first_mask(Smoother(lead) if observation.others else smoothers[lead.band], centre_under)
-    )
+    pilot = pilot_under(first_mask(segments, centre_under))
     for _ in range(ROUNDS):
-        fit = rough_optimum(pilot)
+        fitted, fit = pilot, rough_optimum(pilot)
         targets = model_images(plan.scene[:1], fit.values, observation, nodes=NODES)
-        before = [band.mask for band in pilot.observation.bands]
+        before = fitted.observation.bands
         found = {
-            name: _leftovers(smooth, target, fit, known)
-            for (name, smooth), target, known in zip(
-                smoothers.items(), targets, before, strict=True
-            )
+            band.band: _leftovers(smoothers[band.band], target, fit, band.mask)
+            for band, target in zip(before, targets, strict=True)
         }
-        sources = _shared(observation, {name: each.sources for name, each in found.items()})
-        pilot = replace(plan, observation=_with_masks(observation, sources), start=fit.anchor)
-        if all(map(_settled, before, (band.mask for band in pilot.observation.bands), targets)):
+        sources = _with_masks(observation, {name: each.sources for name, each in found.items()})
+        pilot = replace(plan, observation=sources, start=fit.anchor)
+        if all(map(_settled, before, sources.bands, targets)):
             break
-    masks = _shared(observation, {name: each.mask for name, each in found.items()})
+    masked = _with_masks(observation, {name: each.mask for name, each in found.items()})
     noise = replace(plan.noise, crowded=any(each.strongest > CROWDED for each in found.values()))
-    masked = replace(pilot, observation=_with_masks(observation, masks), noise=noise)
-    return Masked(masked, fit, found[lead.band].doubt)
+    return Masked(
+        replace(pilot, observation=masked, noise=noise), fitted, fit, found[lead.band].doubt
+    )
 
 
 def _leftovers(smooth: Smoother, target: np.ndarray, fit: Optimum, known: np.ndarray) -> Leftovers:
@@ -89,37 +119,32 @@ def _leftovers(smooth: Smoother, target: np.ndarray, fit: Optimum, known: np.nda
     return find_leftovers(smooth, residual, target, fit.values, known)
 
 
-def _settled(old: np.ndarray, new: np.ndarray, target: np.ndarray) -> bool:
-    changed = old ^ new
-    return bool(changed.mean() < 3 * SETTLED and target[changed].sum() <= SETTLED * target.sum())
+def _settled(old: Observation, new: Observation, target: np.ndarray) -> bool:
+    changed = old.mask ^ new.mask
+    return bool(
+        changed.mean() < SETTLED_PIXELS and target[changed].sum() <= SETTLED_LIGHT * target.sum()
+    )
 
 
-def _shared(observation: Observation, masks: dict[str, np.ndarray]) -> Masks:
-    """For each band, the union on its pixels of the masks of some bands, which are given by name."""
-    square = {band.band: np.vstack([band.to_first, [0, 0, 1]]) for band in observation.bands}
-    result = []
+def _with_masks(observation: Observation, masks: dict[str, np.ndarray]) -> Observation:
+    """The image with the masks of some bands, given by their names, added to all of its bands."""
+    sources, bands = {band.band: band for band in observation.bands}, []
     for band in observation.bands:
-        union = np.zeros(band.data.shape, bool)
+        union = band.mask.copy()
         for name, mask in masks.items():
-            if name == band.band:
-                union |= mask
-            elif mask.any():
-                matrix = np.linalg.solve(square[name], square[band.band])[
-                    np.ix_([1, 0, 2], [1, 0, 2])
-                ]
-                union |= ndimage.affine_transform(
-                    mask, matrix, output_shape=union.shape, order=0, mode="grid-constant"
-                )
-        result.append(union)
-    return result
-
-
-def _with_masks(observation: Observation, masks: Masks) -> Observation:
-    bands = []
-    for band, mask in zip(observation.bands, masks, strict=True):
-        if np.count_nonzero(~(band.mask | mask)) < FEWEST_PIXELS:
+            union |= mask if name == band.band else _resampled(mask, sources[name], band)
+        if np.count_nonzero(~union) < FEWEST_PIXELS:
             raise InputError(
                 "neighbours cover the whole stamp. Use a larger one, or mask_neighbors=False"
             )
-        bands.append(replace(band, mask=band.mask | mask))
+        bands.append(replace(band, mask=union))
     return observation.with_bands(bands)
+
+
+def _resampled(mask: np.ndarray, source: Observation, band: Observation) -> np.ndarray:
+    """A mask on one band's pixels, on those of another."""
+    square = [np.vstack([each.to_first, [0, 0, 1]]) for each in (source, band)]
+    matrix = np.linalg.solve(*square)[np.ix_([1, 0, 2], [1, 0, 2])]
+    return ndimage.affine_transform(
+        mask, matrix, output_shape=band.data.shape, order=0, mode="grid-constant"
+    )

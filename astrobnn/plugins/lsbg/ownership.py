@@ -22,7 +22,7 @@ from astrobnn.plugins.lsbg.detection import (
     level_and_noise,
 )
 from astrobnn.plugins.lsbg.profile import stretched
-from astrobnn.plugins.lsbg.structure import Doubt
+from astrobnn.plugins.lsbg.structure_prior import Doubt
 
 #: A source's peak, and the edge of its footprint, in sigmas of the smoothed image.
 SEED, EDGE = 3.2, 1.5
@@ -39,20 +39,40 @@ BODY = 2.0
 #: A source with this many times the galaxy's light is masked whoever owns it, if it is compact or
 #: beyond so many effective radii. If it is the galaxy's, its flux is counted all the same.
 GLARING, OUTLYING = 2.0, 2.5
+#: So is a point whose contrast is this many times the galaxy's own unevenness.
+RARE = 4.0
+#: But a part of the galaxy with this share of its flux is never masked, even for a rough fit.
+MAJOR = 0.15
 
 #: A galaxy whose light is uneven by `LUMPY`, rms, has about this much of its flux in the knots of
 #: each factor e in brightness, up to knots with `LARGEST_KNOT` of it.
-KNOT_FLUX, LUMPY, LARGEST_KNOT = 0.03, 0.2, 0.04
-LUMPS, SURE = 8, 0.1
-SHARP, UNFOUND = 0.3, 0.3
+KNOT_FLUX, LUMPY, LARGEST_KNOT = 0.04, 0.2, 0.04
+#: It also has broad lumps, which are log-normal in contrast. This sets their number.
+LUMPS = 5
 #: A galaxy that looks smooth may still be uneven by this much.
-SMOOTHEST = 0.03
+SMOOTHEST = 0.06
 #: Knots follow the light to this power, as stars still form in a disc's outskirts.
 KNOT_SPREAD = 0.6
 #: Counts of field sources above a flux fall as this power of it.
 COUNT_SLOPE = 0.7
 #: Even an empty stamp is taken to show this many.
-FEWEST_NEIGHBOURS = 0.5
+FEWEST_NEIGHBOURS = 0.15
+#: They are counted from this significance, which noise does not reach, and beyond so many r_eff.
+CLEAR, FAR = 4.5, 4
+#: A neighbour on the galaxy is not found if it has less than this share of the light under it.
+UNFOUND = 0.7
+#: A source is surely a neighbour if its chance of being the galaxy's is below this.
+SURE = 0.1
+#: One with this share of its excess above its surroundings is kept out of the next rough fit.
+SHARP = 0.3
+#: The odds that a source is a clump of the target, if it reaches to this share of the target's peak
+#: and before their position is considered. That is known to so many pixels, or this share of the
+#: stamp's side.
+CLUMP_ODDS, TOUCHING, POINTING, POINTING_SHARE = 0.15, 0.05, 2.5, 0.02
+#: A clump seldom has more than this many times the flux of the one that was fitted.
+LARGEST_CLUMP = 1.0
+#: A source with this share of its excess above its surroundings is a point, and not a clump.
+STELLAR = 0.72
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +83,7 @@ class Leftovers:
     mask: np.ndarray
     sources: np.ndarray
     doubt: Doubt
-    #: The significance of the strongest neighbour.
+    #: The significance of the strongest sure neighbour.
     strongest: float = 0.0
 
 
@@ -108,7 +128,9 @@ class _Residual:
         excess, light = excess - rings, np.maximum(light + rings, 0)
         lumpiness = _lumpiness(excess, light, noise, clear)
         centre = band.from_first(shape["x_0"], shape["y_0"])
-        paired = np.clip(np.minimum(excess, _turned(excess, *centre)) - noise, 0, 3 * light)
+        # Two neighbours may face each other by chance, so what is sharp is not paired.
+        broad = excess - np.maximum(smooth.height(excess) - SHARP * excess, 0) / (1 - SHARP)
+        paired = np.clip(np.minimum(broad, _turned(broad, *centre)) - noise, 0, 3 * light)
         sure = np.maximum(np.minimum(fitted, light + noise), light + paired - BODY * noise)
         core = np.hypot(x - centre[0], y - centre[1]) < CORE * smooth.width
         excess -= paired
@@ -120,7 +142,7 @@ class _Residual:
 def _ring_medians(
     image: np.ndarray, radius: np.ndarray, valid: np.ndarray, finest: float
 ) -> np.ndarray:
-    """The median on each elliptical ring, which a neighbour leaves alone and an envelope does not."""
+    """The median on each elliptical ring, which an envelope raises and a neighbour does not."""
     place = np.arcsinh(radius * RING_STEP / finest) / RING_STEP
     used = valid & (radius < OUTERMOST)
     ring, values = place[used].astype(int), image[used]
@@ -161,7 +183,8 @@ def find_leftovers(
     flux = np.sum(seen.light * smooth.unit) or np.inf
     shares = np.bincount(labels.ravel(), (seen.excess * smooth.unit).ravel())[1:] / flux
     own = _chance_of_own(smooth, seen, peaks, labels, np.maximum(shares, 1e-9))
-    masked = (own < 0.5) | _beyond_the_field(seen, peaks)
+    major = (own >= 0.5) & (shares > MAJOR)
+    masked = ~major & ((own < 0.5) | _beyond_the_field(seen, peaks))
     mask = grown(labels, np.flatnonzero(masked) + 1) & ~np.append(False, ~masked)[labels]
     mask &= ~(seen.core & (seen.excess < SEED_CONTRAST * seen.light))
     halves = np.array([seen.radius[peaks] < 1, seen.radius[peaks] >= 1])
@@ -170,7 +193,7 @@ def find_leftovers(
     )
     mean, variance = _unfound(smooth, seen, peaks)
     doubt = Doubt(doubt.mean - mean, np.sqrt(doubt.width**2 + variance))
-    compact = np.flatnonzero(seen.height[peaks] > SHARP * seen.excess[peaks]) + 1
+    compact = np.flatnonzero(~major & (seen.height[peaks] > SHARP * seen.excess[peaks])) + 1
     sources = mask | (np.isin(labels, compact) & ~seen.core)
     return Leftovers(
         mask, sources, doubt, float(np.max(seen.excess[peaks], where=own < SURE, initial=0))
@@ -179,9 +202,11 @@ def find_leftovers(
 
 def _beyond_the_field(seen: _Residual, peaks: np.ndarray) -> np.ndarray:
     """The sources that are too sharp or too far out for the galaxy's field to follow."""
-    compact = seen.height[peaks] > COMPACT * seen.excess[peaks]
-    glaring = seen.excess[peaks] > GLARING * seen.light[peaks]
-    return glaring & (compact | (seen.radius[peaks] > OUTLYING))
+    excess, light = seen.excess[peaks], seen.light[peaks]
+    compact = seen.height[peaks] > COMPACT * excess
+    glaring = (excess > GLARING * light) & (compact | (seen.radius[peaks] > OUTLYING))
+    stellar = seen.height[peaks] > STELLAR * excess
+    return glaring | (stellar & (np.log1p(excess / (light + 1e-9)) > RARE * seen.lumpiness))
 
 
 def _sources(smooth: Smoother, seen: _Residual) -> tuple[np.ndarray, np.ndarray]:
@@ -210,10 +235,9 @@ def _chance_of_own(
     smooth: Smoother, seen: _Residual, peaks: np.ndarray, labels: np.ndarray, shares: np.ndarray
 ) -> np.ndarray:
     """From the number per pixel and per factor e in flux, of knots and of neighbours."""
-    spread = sum(
-        each / (each.sum() or np.inf)
-        for each in (seen.sure_light**KNOT_SPREAD, np.exp(-seen.radius))
-    )
+    # They follow the fitted light, and an exponential disc in case that falls too steeply.
+    spreads = seen.sure_light**KNOT_SPREAD, np.exp(-seen.radius)
+    spread = np.sum([each / (each.sum() or np.inf) for each in spreads], 0)
     weight = np.maximum(seen.excess, 0) ** 2
     total, near = (np.bincount(labels.ravel(), w.ravel())[1:] for w in (weight, weight * spread))
     place = near / total / (spread.sum() or np.inf)
@@ -226,13 +250,44 @@ def _chance_of_own(
     neighbours = (
         density * COUNT_SLOPE * np.minimum(_faintest(smooth, seen) / shares, 1) ** COUNT_SLOPE
     )
-    return knots / (knots + neighbours + 1e-300)
+    resolved = seen.height[peaks] < STELLAR * seen.excess[peaks]
+    odds = knots / (neighbours + 1e-300) + resolved * _clump_odds(smooth, seen, labels, shares)
+    return odds / (1 + odds)
+
+
+def _clump_odds(
+    smooth: Smoother, seen: _Residual, labels: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """The odds that each source is another clump of a galaxy of which only one has been fitted.
+
+    They are good if it touches the fit, and the two together are where the target was expected.
+    """
+    index, band = np.arange(len(shares)) + 1, smooth.band
+    centre = np.array(ndimage.center_of_mass(seen.light**2 + 1e-300))
+    own = np.array(ndimage.center_of_mass(np.maximum(seen.excess, 1e-9), labels, index))
+    joint = (centre + shares[:, None] * own) / (1 + shares[:, None])
+    alone, together = band.distance2(*centre[::-1]), band.distance2(*joint.T[::-1])
+    error2 = max(POINTING, POINTING_SHARE * min(labels.shape)) ** 2
+    touching = ndimage.maximum(seen.sure_light, labels, index) > TOUCHING * seen.sure_light.max()
+    return (
+        CLUMP_ODDS
+        * touching
+        * np.exp(np.minimum((alone - together) / (2 * error2) - (shares / LARGEST_CLUMP) ** 2, 20))
+    )
 
 
 def _density(smooth: Smoother, seen: _Residual, peaks: np.ndarray, granted: float) -> float:
     """Sources for each pixel away from the galaxy, if `granted` more had been found."""
-    empty = ~smooth.band.mask & (seen.light < seen.noise / 2)
-    count = max(np.count_nonzero(peaks & empty) + granted, 0)
+    empty = (
+        ~smooth.band.mask
+        & (seen.light < seen.noise / 2)
+        & (seen.radius > min(FAR, np.median(seen.radius)))
+    )
+    count = max(
+        np.count_nonzero(peaks & empty & (seen.excess > CLEAR)) * (CLEAR / SEED) ** COUNT_SLOPE
+        + granted,
+        0,
+    )
     return float(count / max(np.count_nonzero(empty), 0.1 * empty.size))
 
 

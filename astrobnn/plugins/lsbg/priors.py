@@ -97,7 +97,8 @@ def own_priors(given: Priors, observation: Observation) -> Priors:
             own = key.column
         if own not in allowed:
             raise InputError(
-                f"{name} is derived, and takes no prior. Use r_eff, mag, mu_eff or {', '.join(allowed)}"
+                f"{name} is derived, and takes no prior. Use r_eff, mag, mu_eff or "
+                + ", ".join(allowed)
             )
         if own in result:
             raise InputError(f"two priors, one of them on {name}, set {own}. Keep one")

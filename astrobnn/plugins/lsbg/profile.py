@@ -52,27 +52,18 @@ class Galaxy(Profile):
 
     def brightness(self, values: Mapping[str, Any], modes: Any, grid: Grid) -> Any:
         """The light of a galaxy of unit flux."""
-        centre, q = (values["x_0"], values["y_0"]), 1 - values["ellip"]
-        n = structure.base_index(values["n"], modes)
+        centre, r_eff, n = (values["x_0"], values["y_0"]), values["r_eff_pix"], values["n"]
         x, y = stretched(values, grid.x - centre[0], grid.y - centre[1])
-        flat = FLAT_CUSP * grid.spacing(*centre) / values["r_eff_pix"]
+        q, flat = 1 - values["ellip"], FLAT_CUSP * grid.spacing(*centre) / r_eff
         radius2 = jnp.maximum(x**2 + y**2, flat**2 / q)
         log_radius = jnp.log(radius2) / 2
-        level = log_central_brightness(values["r_eff_pix"], n, q)
-        if not len(modes):
-            return jnp.exp(jnp.maximum(level - sersic_b(n) * jnp.exp(log_radius / n), FAINTEST))
-        b, gain, _ = structure.balance(values["r_eff_pix"], n, modes)
-        level += jnp.log(gain) - b * jnp.exp(log_radius / n)
+        b, gain = structure.balance(r_eff, n, modes)[:2] if len(modes) else (sersic_b(n), 1.0)
+        level = log_central_brightness(r_eff, n, q) + jnp.log(gain) - b * jnp.exp(log_radius / n)
         if len(modes) > structure.FIRST_RING:
-            inverse = radius2**-0.5
-            rings = modes[structure.FIRST_RING :]
-            level += structure.ring_field(
-                rings,
-                log_radius + jnp.log(values["r_eff_pix"]) - modes[structure.FRAME],
-                x * inverse,
-                y * inverse,
-            )
-        return jnp.exp(jnp.maximum(level, FAINTEST)) + modes[structure.CORE] * grid.point(*centre)
+            cos, sin = x * radius2**-0.5, y * radius2**-0.5
+            level += structure.ring_field(modes, log_radius + jnp.log(r_eff), cos, sin)
+        light = jnp.exp(jnp.maximum(level, FAINTEST))
+        return light + modes[structure.CORE] * grid.point(*centre) if len(modes) else light
 
     def focus(self, values: Values) -> Focus:
         """A steeper profile has detail on smaller scales."""
@@ -88,12 +79,12 @@ class Galaxy(Profile):
 
 @dataclass(frozen=True)
 class Unresolved(Point):
-    """A round Gaussian that is much smaller than the PSF, by three-point Gauss-Hermite quadrature."""
+    """A round Gaussian that is much smaller than the PSF."""
 
     parameters: ClassVar[tuple[str, ...]] = ("x_0", "y_0", "r_eff_pix")
 
     def brightness(self, values: Mapping[str, Any], modes: Any, grid: Grid) -> Any:
-        """Nine points with its moments up to the fifth."""
+        """Nine points with its moments up to the fifth, by Gauss-Hermite quadrature."""
         step = values["r_eff_pix"] * (3 / (2 * np.log(2))) ** 0.5
         nodes = (-step, 1 / 6), (0, 2 / 3), (step, 1 / 6)
         return sum(

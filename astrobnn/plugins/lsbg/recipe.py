@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,12 +16,25 @@ from astrobnn.networks.gaussian import gaussian_loss, head_size, mixture_estimat
 from astrobnn.networks.recipe import Arrays, Recipe
 from astrobnn.plugins.lsbg import frame
 from astrobnn.plugins.lsbg.locate import locate
+from astrobnn.plugins.lsbg.review import DETECTED, NO_GALAXY
 
 _SYMMETRIES = np.array([frame.symmetry(index) for index in range(8)])
 
 
+class GalaxyTask(Protocol):
+    """What the recipes use of the lsbg task, whose module imports them."""
+
+    def __init__(self, *, ranges: Any) -> None: ...
+
+    def simulate(
+        self, rng: np.random.Generator, count: int, quick: bool = False
+    ) -> Iterator[tuple[Observation, Values]]: ...
+
+    def training_priors(self, observation: Observation) -> tuple[Priors, Mapping[str, Any]]: ...
+
+
 @dataclass(frozen=True)
-class FrameRecipe(Recipe):
+class FrameRecipe(Recipe[GalaxyTask]):
     """A small convolutional trunk and Flipout dense layers. A pass is one of eight views."""
 
     steps: int = 6000
@@ -28,7 +42,7 @@ class FrameRecipe(Recipe):
     learning_rate: float = 2.5e-3
     reuse: int = 5
 
-    def build(self, task: Any, seed: int) -> Any:
+    def build(self, task: GalaxyTask, seed: int) -> Any:
         """The network."""
         from astrobnn.networks.backend import keras
         from astrobnn.networks.layers import Layers
@@ -46,7 +60,7 @@ class FrameRecipe(Recipe):
         outputs = make.dense(head_size(frame.OUTPUTS), gain=0.01)(x)
         return keras.Model({"image": image, "conditions": conditions}, outputs)
 
-    def examples(self, task: Any, rng: np.random.Generator, count: int) -> Arrays:
+    def examples(self, task: GalaxyTask, rng: np.random.Generator, count: int) -> Arrays:
         """Mocks, through the same steps as a real image."""
         rows = []
         for observation, truth in task.simulate(rng, count, quick=True):
@@ -68,7 +82,7 @@ class FrameRecipe(Recipe):
         """The negative log density of the truth."""
         return gaussian_loss(outputs, batch["target"])
 
-    def encode(self, task: Any, observation: Observation) -> Arrays:
+    def encode(self, task: GalaxyTask, observation: Observation) -> Arrays:
         """The eight views."""
         blob = locate(observation)
         inputs = {
@@ -79,14 +93,14 @@ class FrameRecipe(Recipe):
             "blob": blob
         }
 
-    def propose(self, task: Any, outputs: np.ndarray, encoded: Arrays) -> Values:
+    def propose(self, task: GalaxyTask, outputs: np.ndarray, encoded: Arrays) -> Values:
         """The shape that the views give on average."""
         mean = np.einsum("pji,pj->i", _SYMMETRIES, outputs[:, : frame.OUTPUTS]) / 8
         return frame.from_frame(mean, encoded["blob"])
 
     def decode(
         self,
-        task: Any,
+        task: GalaxyTask,
         outputs: np.ndarray,
         encoded: Arrays,
         observation: Observation,
@@ -110,4 +124,6 @@ class FrameRecipe(Recipe):
         estimate = mixture_estimate(means, roots, decode, priors, trained, draws, rng)
         guess = self.propose(task, outputs, encoded)
         outside = any(not low <= guess[name] <= high for name, (low, high) in ranges.items())
-        return estimate.adding([flags.OUTSIDE_TRAINING] if outside else [], snr=encoded["blob"].snr)
+        snr = encoded["blob"].snr
+        doubts = [flags.OUTSIDE_TRAINING] * outside + [NO_GALAXY] * (snr < DETECTED)
+        return estimate.adding(doubts, snr=snr)

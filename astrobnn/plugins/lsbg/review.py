@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from astrobnn.contract.estimate import Estimate
+from astrobnn import flags
+from astrobnn.contract.estimate import BandFit, Estimate
+from astrobnn.contract.parameters import Values
 from astrobnn.contract.plan import Plan
-from astrobnn.contract.priors import Values
 from astrobnn.flags import declare
 from astrobnn.images.observation import Observation
+from astrobnn.plugins.lsbg import structure
+from astrobnn.plugins.lsbg.centre import fwhm
+from astrobnn.plugins.lsbg.profile import NUCLEUS, Galaxy, stretched
 
 NO_GALAXY = declare(
     "lsbg.no_galaxy",
@@ -24,8 +28,8 @@ SIZE_UNCONSTRAINED = declare(
 )
 POOR_FIT = declare(
     "lsbg.poor_fit",
-    "A Sérsic profile does not describe this galaxy, so its parameters are only a summary. "
-    "Look at the residual.",
+    "The model, with its structure, does not describe this galaxy's light, so its parameters are "
+    "only a summary. Look at the residual.",
 )
 MOSTLY_MASKED = declare(
     "lsbg.mostly_masked",
@@ -42,27 +46,65 @@ UPPER_LIMIT = declare(
 )
 
 #: Searching over position, size and shape, pure noise reaches a matched-filter S/N of about 5.
-DETECTED = 7
+#: At a known place, as in one band of several, a detection needs only the second.
+DETECTED, DETECTED_IN_PLACE = 7, 3
+#: A flux is also a limit if its 2.5th percentile is below this share of its median.
+LOOSEST_FLUX = 0.25
 #: The ratio of the 84th to the 16th percentile of r_eff beyond which it is not a measurement.
 LOOSEST_SIZE = 3.0
 #: Without a PSF: the minor half-light radius, in pixels, below which a usual seeing (a FWHM of
 #: 3 to 4 pixels) enlarges it by over 5%.
 SMALL = 5.0
-#: A poor fit leaves this share of the galaxy's rms brightness, and this many times the noise.
-MISFIT, MISFIT_NOISE = 0.08, 3.0
+#: An unresolved core counts as a nucleus from this share of the flux.
+LEAST_NUCLEUS = 0.01
+
+#: A position that was asked for may be this many r_eff from the centre, or so many FWHMs or pixels.
+ASKED_RADII, ASKED_FWHMS, ASKED_PIXELS = 0.6, 1.5, 5.0
+#: With none, the stamp's centre may be this many r_eff away, or this share of the stamp's side.
+CENTRED_RADII, CENTRED_SHARE = 1.5, 0.25
+
+#: A poor fit leaves this share of the galaxy's rms brightness, or misplaces this share of its light.
+MISFIT, MISPLACED = 0.08, 0.05
+#: Both count what is beyond so many sigmas of a block's noise. The rms, which single blocks can
+#: sway, counts only those that pass that by this factor.
+MISFIT_SIGMAS, SURE_MISFIT = 2.0, 2.0
+#: The median of a Gaussian's absolute values, in its widths.
+MEDIAN_DEVIATION = 0.674
+#: The blocks are this share of the galaxy's width, so that structure counts and noise does not, and
+#: reach to where its light is this share of the typical.
+BLOCK, OUTSKIRTS = 1 / 6, 0.03
+#: Blocks may be this many times as noisy as single pixels imply. More is the model's own error.
+NOISIEST = 3.0
+#: Their noise is measured outside the galaxy, if so many are left there.
+FEWEST_BLOCKS = 20
 
 
 def review(estimate: Estimate, plan: Plan) -> Estimate:
     """Look at the draws, and at the residual if the backend has made a model."""
     observation = plan.observation
-    draws, doubts, notes = estimate.draws, [], []
-    ordered = np.sort(draws["r_eff_pix"])
-    low, middle, high = ordered[(np.array([0.16, 0.5, 0.84]) * len(ordered)).astype(int)]
-    if high > LOOSEST_SIZE * low:
-        doubts.append(SIZE_UNCONSTRAINED)
+    shape = {name: np.median(estimate.draws[name]) for name in Galaxy.parameters}
+    estimate = estimate.adding(
+        [
+            *_size_flags(estimate.draws, plan),
+            *([flags.OFF_TARGET] if _off_target(shape, plan) else []),
+        ],
+        _notes(observation),
+        nucleus=NUCLEUS in plan.scene,
+        **_hidden_nucleus(estimate),
+    )
+    power = 0.0
+    for band in observation.bands:
+        if fit := estimate.fits.get(band.band):
+            seen = _Seen.of(band, fit)
+            estimate = _review_band(estimate, band, seen)
+            power += seen.snr**2 * band.informs_shape
+    return estimate.adding([NO_GALAXY] if estimate.fits and power < DETECTED**2 else [])
+
+
+def _notes(observation: Observation) -> list[str]:
+    notes = []
     if any(band.psf is None for band in observation.bands):
         notes.append("No PSF was given, so sizes include the seeing.")
-        doubts += [SEEING] if middle * (1 - draws["ellip"].mean()) ** 0.5 < SMALL else []
     if observation.pixel_scale is None:
         notes.append(
             "The pixel scale is unknown. Pass pixel_scale= for sizes in arcsec and surface "
@@ -72,54 +114,95 @@ def review(estimate: Estimate, plan: Plan) -> Estimate:
         notes.append(
             "The zero point is unknown. Pass zeropoint= for magnitudes and surface brightnesses."
         )
-
-    found: Values = {"nucleus": any(name.startswith("flux_nucleus") for name in draws)}
-    power = 0.0
-    for band in observation.bands:
-        if (fit := estimate.fits.get(band.band)) is None:
-            power += estimate.diagnostics.get("snr", DETECTED) ** 2
-            continue
-        own = _residual_report(band, fit.model, fit.sky_slope, fit.noise_scale)
-        found |= {name + band.suffix: value for name, value in own.items()}
-        power += own["snr"] ** 2 * band.informs_shape
-        doubts += [MOSTLY_MASKED] if own["masked_light"] > 0.5 and own["snr"] > 3 else []
-        doubts += [POOR_FIT] if own["misfit"] > MISFIT else []
-        flux = draws["flux" + band.suffix]
-        if observation.others and (
-            own["snr"] < 3 or np.percentile(flux, 2.5) < 0.25 * np.median(flux)
-        ):
-            doubts.append(UPPER_LIMIT)
-            found["flux_limit" + band.suffix] = limit = float(np.percentile(flux, 95))
-            if band.zeropoint is not None:
-                found["mag_limit" + band.suffix] = band.zeropoint - 2.5 * np.log10(limit)
-    doubts += [NO_GALAXY] if power < DETECTED**2 else []
-    return estimate.adding(doubts, notes, **found)
+    return notes
 
 
-def _residual_report(
-    band: Observation, model: np.ndarray, plane: Any, noise_scale: float
-) -> dict[str, float]:
-    """The galaxy's significance, the share of it that is masked, and the share left unexplained."""
-    light = model - plane - np.min(model - plane)
-    level = np.sum(band.weight * light) / band.weight.sum()
-    snr = np.sqrt(np.sum(band.weight * (light - level) ** 2)) / noise_scale
+def _size_flags(draws: Values, plan: Plan) -> list[str]:
+    low, middle, high = np.percentile(draws["r_eff_pix"], [16, 50, 84])
+    loose = high > LOOSEST_SIZE * low and isinstance(plan.scene[0].profile, Galaxy)
+    blind = any(band.psf is None for band in plan.observation.bands)
+    small = blind and middle * (1 - draws["ellip"].mean()) ** 0.5 < SMALL
+    return [SIZE_UNCONSTRAINED] * bool(loose) + [SEEING] * bool(small)
 
-    # In blocks of a sixth of the galaxy's width, so that its structure counts and noise does not.
-    area = light.sum() ** 2 / (np.sum(light**2) or np.inf)
-    starts = [np.arange(0, side, max(int(area**0.5 / 6), 2)) for side in light.shape]
-    weight, residual, galaxy = (
-        np.add.reduceat(np.add.reduceat(band.weight * image, starts[0], 0), starts[1], 1)
-        for image in (1, band.data - model, light)
+
+def _off_target(shape: Values, plan: Plan) -> bool:
+    """Whether the fit is centred too far from where the target was expected to be of it."""
+    observation, x, y = plan.observation, shape["x_0"], shape["y_0"]
+    if {"x_0", "y_0"} <= plan.chosen:
+        return False
+    if observation.position:
+        radii, pixels = ASKED_RADII, max(ASKED_FWHMS * fwhm(plan), ASKED_PIXELS)
+    else:
+        radii, pixels = CENTRED_RADII, CENTRED_SHARE * min(observation.data.shape)
+    return all(
+        np.hypot(x_0 - x, y_0 - y) > pixels
+        and np.hypot(*stretched(shape, x_0 - x, y_0 - y, np)) > radii
+        for x_0, y_0 in observation.expected
     )
-    used = weight > 0
-    squares, signal = residual[used] ** 2 / weight[used], galaxy[used] ** 2 / weight[used]
-    inside = galaxy[used] / weight[used] > 0.15 * light.sum() / (area or np.inf)
-    misfit = 0.0
-    if inside.any():
-        noise = (
-            max(np.median(squares[~inside]) / 0.455, 1) if np.sum(~inside) > 20 else noise_scale**2
-        )
-        if squares[inside].mean() > MISFIT_NOISE * noise:
-            misfit = np.sqrt(np.sum(squares[inside] - noise) / signal[inside].sum())
-    hidden = np.sum(light, where=band.mask) / (light.sum() or np.inf)
-    return {"snr": float(snr), "masked_light": float(hidden), "misfit": float(misfit)}
+
+
+def _hidden_nucleus(estimate: Estimate) -> dict[str, float]:
+    """The chance of a nucleus, if an undetected one was allowed for."""
+    modes = estimate.modes.get("")
+    if modes is None or not modes[:, structure.CORE].any():
+        return {}
+    return {"nucleus_probability": float(np.mean(modes[:, structure.CORE] > LEAST_NUCLEUS))}
+
+
+class _Seen(NamedTuple):
+    """The galaxy's significance in a band, and the shares of it that are masked and misfitted."""
+
+    snr: float
+    masked_light: float
+    misfit: float
+    misplaced_light: float
+
+    @classmethod
+    def of(cls, band: Observation, fit: BandFit) -> _Seen:
+        light = fit.model - fit.sky_slope
+        light = light - light.min()
+        level = np.sum(band.weight * light) / band.weight.sum()
+        snr = np.sqrt(np.sum(band.weight * (light - level) ** 2)) / fit.noise_scale
+        hidden = np.sum(light, where=band.mask) / (light.sum() or np.inf)
+        return cls(float(snr), float(hidden), *_misfits(band, fit, light))
+
+
+def _misfits(band: Observation, fit: BandFit, light: np.ndarray) -> tuple[float, float]:
+    """The residual on the galaxy, beyond its noise, over the light: as an rms, and as a sum.
+
+    The first judges the bright parts, and the second the outskirts too.
+    """
+    area = light.sum() ** 2 / (np.sum(light**2) or np.inf)
+    starts = [np.arange(0, side, max(int(BLOCK * area**0.5), 2)) for side in light.shape]
+    sums = [
+        np.add.reduceat(np.add.reduceat(band.weight * image, starts[0], 0), starts[1], 1)
+        for image in (1, band.data - fit.model, light)
+    ]
+    weight, residual, galaxy = (each[sums[0] > 0] for each in sums)
+    residual, galaxy, error = np.abs(residual) / weight, galaxy / weight, weight**-0.5
+    inside = galaxy > OUTSKIRTS * light.sum() / (area or np.inf)
+    noise = fit.noise_scale
+    if np.sum(~inside) > FEWEST_BLOCKS:
+        noise = np.median((residual / error)[~inside]) / MEDIAN_DEVIATION
+    limit = MISFIT_SIGMAS * np.clip(noise, 1, NOISIEST) * error[inside]
+    residual, galaxy = residual[inside], galaxy[inside]
+    squares = np.sum((residual**2 - limit**2)[residual > SURE_MISFIT * limit])
+    excess = np.maximum(residual - limit, 0).sum()
+    return float(np.sqrt(squares / (galaxy @ galaxy or np.inf))), float(
+        excess / (galaxy.sum() or np.inf)
+    )
+
+
+def _review_band(estimate: Estimate, band: Observation, seen: _Seen) -> Estimate:
+    found, detected = seen._asdict(), seen.snr > DETECTED_IN_PLACE
+    doubts = [MOSTLY_MASKED] if seen.masked_light > 0.5 and detected else []
+    poor = seen.misfit > MISFIT or seen.misplaced_light > MISPLACED
+    doubts += [POOR_FIT] if poor and seen.snr > DETECTED else []
+    if band.band:
+        least, middle, limit = np.percentile(estimate.draws["flux" + band.suffix], [2.5, 50, 95])
+        if not detected or least < LOOSEST_FLUX * middle:
+            doubts.append(UPPER_LIMIT)
+            found["flux_limit"] = limit
+            if band.zeropoint is not None:
+                found["mag_limit"] = band.zeropoint - 2.5 * np.log10(limit)
+    return estimate.adding(doubts, **{name + band.suffix: value for name, value in found.items()})

@@ -98,7 +98,7 @@ def unit_galaxy(
         "ellip": rng.uniform(*ranges["ellip"]),
         "theta": rng.uniform(0, 180),
     }
-    return model_images(PLAIN_SCENE, truth | {"flux": 1.0}, sky, nodes=nodes)[0], truth
+    return model_images(PLAIN_SCENE, truth | {"flux" + sky.suffix: 1.0}, sky, nodes=nodes)[0], truth
 
 
 def brighten(
@@ -106,6 +106,22 @@ def brighten(
 ) -> float:
     """The flux that gives a random matched-filter signal-to-noise ratio."""
     return _log_uniform(rng, *ranges["snr"]) / float(np.linalg.norm(shape / sigma))
+
+
+def injected(
+    rng: np.random.Generator, sky: Observation, ranges: Mapping[str, Any]
+) -> tuple[Observation, Values]:
+    """A real stamp with a random galaxy added, which is about as significant in every band."""
+    first, truth = unit_galaxy(rng, replace(sky, others=()), ranges, None)
+    snr, bands = _log_uniform(rng, *ranges["snr"]), []
+    for band in sky.bands:
+        name, alone = "flux" + band.suffix, replace(band, others=())
+        shape = first if band is sky else model_images(PLAIN_SCENE, truth | {name: 1.0}, alone)[0]
+        truth[name] = snr * float(np.median(band.sigma[~band.mask]) / np.linalg.norm(shape))
+        light = np.maximum(truth[name] * shape, 0)
+        light = rng.poisson(light * band.gain) / band.gain if band.gain else light
+        bands.append(replace(band, data=band.data + light))
+    return sky.with_bands(bands), truth
 
 
 def _holes(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

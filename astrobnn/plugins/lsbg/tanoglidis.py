@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -16,19 +15,13 @@ from astrobnn.networks.gaussian import gaussian_loss, head_size, mixture_estimat
 from astrobnn.networks.recipe import Arrays, Recipe
 from astrobnn.plugins.lsbg import simulator
 from astrobnn.plugins.lsbg.columns import on_the_sky
+from astrobnn.plugins.lsbg.recipe import GalaxyTask
 from astrobnn.scene.sersic import effective_area
 
 PASSES = 400
 #: The five outputs: the paper's ranges, and its position angle, which runs from +y.
 _RANGES = np.array([*simulator.PAPER_RANGES.values(), (0, 180)])
 _MIDDLE, _SPREAD = _RANGES.mean(1), np.ptp(_RANGES, axis=1) / 12**0.5
-
-
-class GalaxyTask(Protocol):
-    """What the recipe uses of the lsbg task, whose module imports the recipes."""
-
-    def __init__(self, *, ranges: Any) -> None: ...
-    def training_priors(self, observation: Observation) -> tuple[Priors, Mapping[str, Any]]: ...
 
 
 def _inputs(observation: Observation) -> Arrays:

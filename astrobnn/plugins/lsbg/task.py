@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -124,11 +124,7 @@ class Lsbg(Task):
         }
         ranges |= {"r_eff_pix": (4, max(min(sky.data.shape) / 4, 4))}
         ranges |= {} if self.ranges == simulator.PAPER else dict(self.ranges)
-        shape, truth = simulator.unit_galaxy(rng, sky, ranges, None)
-        flux = simulator.brighten(rng, shape, np.median(sky.sigma[~sky.mask]), ranges)
-        light = np.maximum(flux * shape, 0)
-        light = rng.poisson(light * sky.gain) / sky.gain if sky.gain else light
-        return replace(sky, data=sky.data + light), truth | {"flux": flux}
+        return simulator.injected(rng, sky, ranges)
 
     def showcase(self, rng: np.random.Generator) -> tuple[Observation, Values]:
         """The image of ``astrobnn demo``, and its truth."""

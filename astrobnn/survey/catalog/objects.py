@@ -20,6 +20,8 @@ from astrobnn.survey.catalog.tiles import first_band, stamp_at
 SIDES, RADII = (64, 96, 128, 192, 256, 384, 512, 768, 1024), 7
 #: An object nearer to the tile's edge than this share of its stamp is flagged.
 EDGE_SHARE = 0.15
+#: The least side of a stamp from which a neighbour was subtracted, whose fit needs room too.
+BESIDE_A_GIANT = 128
 
 
 def _sides(job: Job, side: float) -> tuple[int, ...]:
@@ -50,6 +52,8 @@ def fit_object(
             if len(sides) > 1 and planned.focus:
                 # One step at a time: on a stamp that is too small, the size is a poor guess.
                 radius = min(planned.focus.reach, 2 * size / RADII)
+            if len(sides) > 1 and planned.whole:
+                radius = max(radius, BESIDE_A_GIANT // RADII)
             if RADII * radius <= size or size >= max(shape):
                 break
         margin = min(x + 0.5, y + 0.5, shape[1] - x - 0.5, shape[0] - y - 0.5)

@@ -1,8 +1,9 @@
 import galsim
 import numpy as np
 import pytest
-from mocks import PLAIN, SEEING, TRUTH, assert_agree, assert_recovers, galaxy, star, wcs
-from scipy import ndimage
+from mocks import PLAIN, SEEING, TRUTH, assert_agree, assert_recovers, galaxy, light, star, wcs
+from scipy import ndimage, stats
+from tensorflow_probability.substrates.jax import distributions as tfd
 
 import astrobnn
 
@@ -104,3 +105,41 @@ def test_a_prior_can_name_one_band():
 def test_bad_bands_name_their_cause(image, keywords, message):
     with pytest.raises(astrobnn.InputError, match=message):
         astrobnn.fit(image, **keywords)
+
+
+def test_a_forced_band_obeys_its_prior():
+    images, fixed = {name: BANDS[name] for name in "ri"}, SHAPE | {"sky_i": -1}
+
+    def flux(**more):
+        draws = astrobnn.fit(images, reference_band="r", priors=fixed | more, **PLAIN).draws
+        return draws["flux_i"]
+
+    free = flux()
+    middle, width = free.mean(), free.std()
+    held = flux(flux_i=tfd.Normal(np.float32(middle + 2 * width), np.float32(width)))
+    assert held.mean() == pytest.approx(middle + width, abs=0.15 * width)
+    assert held.std() == pytest.approx(width / 2**0.5, rel=0.12)
+
+
+def test_a_forced_band_obeys_its_poisson_counts():
+    shape = light(psf=None, flux=1).clip(0)
+    counts = np.random.default_rng(0).poisson(8 * shape + 0.02)
+    images = {"r": galaxy(psf=None), "u": counts}
+    draws = astrobnn.fit(
+        images,
+        reference_band="r",
+        gain=1,
+        priors=SHAPE | {"sky_u": 0.02, "flux_u": (0, 60)},
+        **PLAIN,
+    ).draws["flux_u"]
+    fluxes = np.linspace(0, 60, 241)
+    chance = stats.poisson.logpmf(counts, fluxes[:, None, None] * shape + 0.02).sum((1, 2))
+    growth = np.cumsum(np.exp(chance - chance.max()))
+    expected = np.interp([0.16, 0.5, 0.84], growth / growth[-1], fluxes + 0.125)
+    assert np.percentile(draws, [16, 50, 84]) == pytest.approx(expected, abs=0.7)
+
+
+def test_a_galaxy_is_injected_into_every_band():
+    sky = {name: galaxy(seed, shape=(96, 96), flux=1e-6) for seed, name in enumerate("gr")}
+    result = astrobnn.calibrate(image=sky, count=4, draws=200)
+    assert np.abs([result.errors(name) for name in ("flux_g", "flux_r", "g-r")]).max() < 4

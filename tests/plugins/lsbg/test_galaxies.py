@@ -154,6 +154,10 @@ def test_the_networks_views_are_the_images_symmetries():
 
 
 RING = draw(galsim.Gaussian(sigma=8, flux=3e4) - galsim.Gaussian(sigma=6, flux=1.65e4), 32, 32)
+#: Twelve spokes, which are finer than any structure that is fitted.
+SPOKES = light(psf=None, r_eff_pix=14, n=0.5, ellip=0, flux=2e5) * (
+    1 + 0.9 * np.cos(12 * np.arctan2(*np.indices((64, 64)) - 31.5))
+)
 
 
 @pytest.mark.parametrize(
@@ -162,8 +166,10 @@ RING = draw(galsim.Gaussian(sigma=8, flux=3e4) - galsim.Gaussian(sigma=6, flux=1
         (galaxy(flux=1e-3), {}, "lsbg.no_galaxy"),
         (galaxy(flux=1e-3), {"refine": False}, "lsbg.no_galaxy"),
         (galaxy(r_eff_pix=80, n=2, flux=6000), {}, "lsbg.size_unconstrained"),
-        (galaxy(flux=1e-3, extra=star(32, 32, 3000)), {"nucleus": False}, "prior_bound"),
-        (galaxy(flux=1e-3, extra=RING), {}, "lsbg.poor_fit"),
+        (galaxy(flux=1e-3, extra=star(32, 32, 3000)), PLAIN, "prior_bound"),
+        (galaxy(x_0=52, y_0=14), {}, "off_target"),
+        (galaxy(flux=1e-3, extra=RING), {"structure": False}, "lsbg.poor_fit"),
+        (galaxy(flux=1e-3, extra=SPOKES), {}, "lsbg.poor_fit"),
         (galaxy(r_eff_pix=3).data, {}, "lsbg.seeing"),
         (galaxy(flux=1e7), {"refine": False}, "outside_training"),
     ],

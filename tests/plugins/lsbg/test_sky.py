@@ -6,7 +6,8 @@ from scipy import ndimage
 import astrobnn
 from astrobnn.images.inputs import Keywords, observe
 from astrobnn.images.scatter import pixel_scatter
-from astrobnn.plugins.lsbg.neighbors import Smoother, first_mask
+from astrobnn.plugins.lsbg.deblending import Segments, first_mask
+from astrobnn.plugins.lsbg.detection import Smoother
 
 
 @pytest.mark.parametrize(
@@ -37,7 +38,7 @@ def test_a_lone_target_is_kept_whole(changes):
 @pytest.mark.parametrize(("centre", "masked"), [((32.3, 30.8), True), ((38.5, 34), False)])
 def test_a_compact_peak_is_an_interloper_only_if_the_fit_is_centred_elsewhere(centre, masked):
     band = observe(galaxy(extra=star(38, 34, 900), flux=1200), Keywords())
-    assert first_mask(Smoother(band), lambda mask: centre)[34, 38] == masked
+    assert first_mask(Segments.of(Smoother(band)), lambda mask: (*centre, 0))[34, 38] == masked
 
 
 def test_the_users_mask_is_always_honoured():
@@ -50,7 +51,7 @@ def test_the_users_mask_is_always_honoured():
 
 
 def test_white_noise_is_left_alone():
-    measured = astrobnn.fit(galaxy())
+    measured = astrobnn.fit(galaxy(), structure=False, nucleus=False)
     assert not measured.diagnostics["noise_correlated"]
     assert_agree(astrobnn.fit(galaxy(), **PLAIN), measured, widths=0.12)
 
@@ -90,3 +91,37 @@ def test_pixel_scatter_ignores_sources_and_survives_whole_numbers():
     assert pixel_scatter(np.round(rng.normal(0, 1.5, (64, 64))), none) == pytest.approx(
         1.53, rel=0.05
     )
+
+
+def test_sky_is_the_level_at_the_galaxy():
+    slope = np.linspace(0, 9, 96)
+    posterior = astrobnn.fit(galaxy(extra=slope, shape=(64, 96), x_0=38.0))
+    assert_recovers(posterior, {"sky": slope[38]})
+    assert posterior.draws["sky"].std() < 0.1
+
+
+@pytest.mark.parametrize("size", [None, 160])
+def test_a_dwarf_beside_a_giant_is_the_one_that_is_fitted(size):
+    shape = 160, 160
+    giant = light(shape, x_0=135, y_0=85, r_eff_pix=22, n=3, flux=3e5)
+    image = galaxy(0, giant, shape, x_0=80.2, y_0=79.6)
+    row = astrobnn.fit_catalog(image, {"x": [80], "y": [80]}, size=size)[0]
+    assert row["r_eff_pix"].value == pytest.approx(7, rel=0.15) and not row["flags"]
+
+
+def test_a_giant_is_in_the_model_and_the_data_stay_as_they_were():
+    image = galaxy(0, light(x_0=70, y_0=40, r_eff_pix=14, n=2, flux=1e5))
+    posterior = astrobnn.fit(image)
+    assert np.array_equal(posterior.arrays["data"], image.data) and "brighter" in posterior.message
+    assert posterior.image("residual").data[~posterior.mask].std() == pytest.approx(1, rel=0.1)
+
+
+def test_a_row_on_empty_sky_does_not_take_its_neighbour_in_silence():
+    row = astrobnn.fit_catalog(galaxy(flux=2e4), {"x": [46], "y": [20]}, size=64)[0]
+    assert {"off_target", "lsbg.no_galaxy"} & set(row["flags"].split(","))
+
+
+def test_a_centre_on_bad_pixels_is_flagged_in_a_plain_call():
+    image = galaxy()
+    image.data[29:34, 30:35] = np.nan
+    assert "bad_pixels" in astrobnn.fit(image).flags
