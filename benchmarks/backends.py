@@ -9,6 +9,7 @@ from reference import (
     CACHE,
     PAPER,
     PLAIN,
+    capped,
     coverages,
     flagged,
     galaxy_mocks,
@@ -55,9 +56,9 @@ def agreement():
     images, rows, real = survey(40)[0], [], {"priors": {"sky": 0}} | PLAIN
     white = {"noise": "white", "nucleus": False}
     cases = [
-        ("40 `survey` mocks", images, "emcee", {}, {}),
+        (f"{len(images)} `survey` mocks", images, "emcee", {}, {}),
         ("IC 3478, by default", [ic3478()], "emcee", {}, {}),
-        ("12 `survey` mocks", images[:12], "pyimfit", white, {"rounds": 200}),
+        (f"{capped(12)} `survey` mocks", images[:12], "pyimfit", white, {"rounds": 200}),
         ("IC 3478, plain", [ic3478()], "pyimfit", real, {"rounds": 100}),
         (
             "IC 3478, with its nucleus",
@@ -158,7 +159,8 @@ def paper():
         {"Method": "The paper's network, as published", "R²: r_eff": "0.83"},
         {"Method": "The paper's Imfit, as published", "R²: r_eff": "0.54"},
     ]
-    for method, (count, keywords) in methods.items():
+    for method, (most, keywords) in methods.items():
+        count = capped(most)
         astrobnn.fit(images[0], **PAPER, **keywords)
         start = time.perf_counter()
         result = score(images[:count], truths[:count], **PAPER, **keywords)

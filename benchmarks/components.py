@@ -8,11 +8,13 @@ from reference import (
     GALAXIES,
     SEED,
     as_ccd,
+    capped,
     coverages,
     galaxy_mocks,
     interval,
     main,
     mocks,
+    nucleated,
     report,
     score,
 )
@@ -61,7 +63,7 @@ def colours():
     rows = []
     for name, fields in (("White noise", None), ("Legacy Surveys sky", legacy)):
         rng = np.random.default_rng([SEED, 3])
-        images, truths = zip(*(three_bands(rng, fields) for _ in range(400)), strict=True)
+        images, truths = zip(*(three_bands(rng, fields) for _ in range(capped(400))), strict=True)
         result = score(images, truths)
         singles = [
             score([each[band] for each in images[:40]], truths[:40]).records["r_eff"]
@@ -140,9 +142,14 @@ def nuclei():
     ):
         posteriors = astrobnn.fit_many(images[:count], **keywords)
         result = astrobnn.Calibration.of(zip(posteriors, truths, strict=False))
-        share = np.mean([posterior.diagnostics.get("nucleus", False) for posterior in posteriors])
+        share = nucleated(posteriors)
         rows.append(
-            {"Fit": name, "Fits": count, **coverages(result), "Given a nucleus": f"{share:.0%}"}
+            {
+                "Fit": name,
+                "Fits": len(posteriors),
+                **coverages(result),
+                "Given a nucleus": f"{share:.0%}",
+            }
         )
     report("nuclei", rows)
 

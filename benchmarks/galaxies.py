@@ -15,6 +15,7 @@ from reference import (
     interval,
     main,
     mocks,
+    nucleated,
     report,
     save,
     score,
@@ -24,6 +25,12 @@ from reference import (
 import astrobnn
 from astrobnn.plugins.lsbg import Lsbg
 from astrobnn.plugins.lsbg.simulator import blank
+
+
+def render(values, kernel):
+    """The lsbg task's model on a 64² stamp."""
+    observation = blank((64, 64), astrobnn.PSF(kernel))
+    return astrobnn.model_images(Lsbg().scene(observation), values, observation)[0]
 
 
 def renderer():
@@ -56,8 +63,7 @@ def renderer():
                 "theta": theta,
                 "flux": 1,
             }
-            kernel = astrobnn.PSF(psf.drawImage(nx=61, ny=61, scale=1, dtype=float).array)
-            found = astrobnn.model_images(Lsbg(), values, blank((64, 64), kernel))[0]
+            found = render(values, psf.drawImage(nx=61, ny=61, scale=1, dtype=float).array)
             worst = np.maximum(
                 worst,
                 [
@@ -112,26 +118,26 @@ def real():
 
 
 def widths(result, other):
-    """The largest, over the main parameters, of the median ratio of the intervals' widths."""
+    """For each main parameter, the median ratio of the intervals' widths."""
     count = len(other.flags)
-    return max(
-        np.nanmedian(np.diff(result.records[n][:count, 4:]) / np.diff(other.records[n][:, 4:]))
+    return {
+        n: np.nanmedian(np.diff(result.records[n][:count, 4:]) / np.diff(other.records[n][:, 4:]))
         for n in MAIN
-    )
+    }
 
 
 def white():
     rows = []
     for size in (64, 128):
-        images, truths = survey(2000, size)
+        images, truths = survey(1000, size)
         posteriors = astrobnn.fit_many(images)
         result = astrobnn.Calibration.of(zip(posteriors, truths, strict=True))
-        plain = score(images[:300], truths[:300], noise="white", mask_neighbors=False)
+        plain = score(images[:300], truths[:300], **PLAIN)
         alone = score(images, truths, refine=False, mask_neighbors=False)
-        nuclei = np.mean([posterior.diagnostics.get("nucleus", False) for posterior in posteriors])
+        ratios = ", ".join(f"{ratio:.2f}" for ratio in widths(result, plain).values())
         more = {
-            "Width over plain": f"{widths(result, plain):.3f}",
-            "Given a nucleus": f"{nuclei:.1%}",
+            f"Width over plain: {', '.join(MAIN)}": ratios,
+            "Given a nucleus": f"{nucleated(posteriors):.1%}",
         }
         rows.append(
             {"Fit": f"Default, {size}²", **coverages(result), "Flagged": flagged(result), **more}
@@ -172,22 +178,19 @@ def injected():
                 "r_eff_pix": truth["r_eff"] / galaxy_mocks.SCALE,
                 "flux": 10 ** (0.4 * (30 - truth["mag"])),
             }
-            clean = astrobnn.model_images(Lsbg(), values, blank((64, 64), astrobnn.PSF(image.psf)))[
-                0
-            ]
             twins.append(image.copy())
-            twins[-1].data = rng.normal(clean, image.uncertainty.array)
+            twins[-1].data = rng.normal(render(values, image.psf), image.uncertainty.array)
         beyond = np.mean(~(np.abs([result.errors(n) for n in MAIN]) <= 5), 1)
         any_beyond = np.mean((~(np.abs([result.errors(n) for n in MAIN]) <= 5)).any(0))
         more = {
             "Beyond 5σ: worst, any": f"{beyond.max():.1%}, {any_beyond:.1%}",
             "Flagged": flagged(result),
         }
-        ratio = widths(result, score(twins, truths[:120], **PLAIN))
+        ratio = max(widths(result, score(twins, truths[:120], **PLAIN)).values())
         rows.append(
             {
                 "Sky": name,
-                "Fits": count,
+                "Fits": len(images),
                 **coverages(result),
                 **more,
                 "Width over white": f"{ratio:.2f}",

@@ -1,6 +1,7 @@
 """The independent mocks and the real images that the benchmarks score on, and where results go.
 
 They are in a folder ``shared`` beside the checkout, or wherever ``ASTROBNN_SHARED`` points.
+``ASTROBNN_COUNT`` caps the number of mocks in each set, for a quicker and rougher run.
 """
 
 import importlib.util
@@ -22,18 +23,21 @@ DATA, CACHE, IMAGES = SHARED / "data", HERE / "cache", HERE.parent / "docs" / "i
 GALAXIES = DATA / "galaxies"
 #: Development used the seeds below 100.
 SEED = int(os.environ.get("ASTROBNN_SEED", 2028))
+MOST_MOCKS = int(os.environ.get("ASTROBNN_COUNT", sys.maxsize))
 MAIN = "r_eff", "n", "ellip", "mag"
 PLAIN = {"mask_neighbors": False, "noise": "white", "nucleus": False}
 
 
 def _module(name):
     spec = importlib.util.spec_from_file_location(name, SHARED / "reference" / f"{name}.py")
-    module = importlib.util.module_from_spec(spec)
+    # They import one another by name.
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 
 galaxy_mocks, lens_mocks = _module("galaxy_mocks"), _module("lens_mocks")
+shaped_mocks = _module("shaped_mocks")
 PAPER = {
     "gain": 1,
     "priors": {"x_0": 31, "y_0": 31, "sky": galaxy_mocks.PAPER_SKY}
@@ -52,10 +56,14 @@ def as_ccd(image, error, psf, scale=galaxy_mocks.SCALE):
     )
 
 
+def capped(count):
+    return min(count, MOST_MOCKS)
+
+
 def mocks(make, count, stream=0, scale=galaxy_mocks.SCALE):
     """Images and truths from ``make(rng)``. The first of a longer list are those of a shorter."""
     rng = np.random.default_rng([SEED, stream])
-    made = [make(rng) for _ in range(count)]
+    made = [make(rng) for _ in range(capped(count))]
     return [as_ccd(*mock[:3], scale) for mock in made], [mock[3] for mock in made]
 
 
@@ -73,6 +81,11 @@ def coverages(result, names=MAIN):
 
 def flagged(result):
     return f"{np.mean([bool(flags) for flags in result.flags]):.1%}"
+
+
+def nucleated(posteriors):
+    """The share of fits that report a nucleus."""
+    return np.mean([posterior.diagnostics.get("nucleus", False) for posterior in posteriors])
 
 
 def ic3478():

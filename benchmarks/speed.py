@@ -23,7 +23,7 @@ from astropy.io import fits
 from components import three_bands
 from lenses import lenses
 from peers import imfit, point_fit
-from reference import CACHE, HERE, SEED, galaxy_mocks, main, mocks, report, survey
+from reference import CACHE, HERE, SEED, capped, galaxy_mocks, main, mocks, report, survey
 
 import astrobnn
 from astrobnn.plugins.lens import Lens
@@ -109,11 +109,11 @@ def galaxies():
     imfit_base = peer(stamps[:60])
     astrobnn.fit_many(stamps[:40])
     for label, images in (
-        ("40 of 64², in threads", stamps[:40]),
-        ("240 of 64², starting a process", stamps),
+        ("in threads", stamps[:40]),
+        ("starting a process", stamps),
     ):
         took = seconds(partial(astrobnn.fit_many, images), len(images))
-        add(f"`fit_many`, {label}", took, POINT, imfit_base)
+        add(f"`fit_many`, {len(images)} of 64², {label}", took, POINT, imfit_base)
     sizes = (32, 120, 60), (64, 240, 120), (128, 120, 30), (256, 64, 12), (512, 8, 4), (1024, 4, 2)
     for size, ours, theirs in sizes:
         images = stamps if size == 64 else survey(ours, size)[0]
@@ -128,8 +128,8 @@ def galaxies():
             add(f"`fit_many`, {len(chosen)} of {size}²{label}", took, POINT, rival, memory)
             if size == 64 and not label:
                 base, imfit_base = took, rival
-    for count in (240, 2400):
-        took = many(stamps * (count // 240), refine=False, mask_neighbors=False)
+    for count in (len(stamps), 10 * len(stamps)):
+        took = many(stamps * (count // len(stamps)), refine=False, mask_neighbors=False)
         add(f"`fit_many`, {count:,} of 64², network alone", took, POINT, imfit_base)
     crowded = mocks(galaxy_mocks.deep, 120)[0]
     add("`fit_many`, 64², crowded", many(crowded), POINT, peer(crowded[:40]))
@@ -145,11 +145,11 @@ def galaxies():
     )
     compiled = len(list((folder / "empty" / "programs").iterdir()))
     add(
-        f"`astrobnn fit`, first use, all of 200 shapes and PSFs ({compiled} programs)",
+        f"`astrobnn fit`, first use, all of {len(mixed)} shapes and PSFs ({compiled} programs)",
         took,
         memory=memory,
     )
-    add("`fit_many`, 200 shapes and PSFs", many(mixed), POINT, peer(mixed[:40]))
+    add(f"`fit_many`, {len(mixed)} shapes and PSFs", many(mixed), POINT, peer(mixed[:40]))
     add(
         "`fit_many`, three bands", many([three_bands(rng)[0] for _ in range(120)]), "One band", base
     )
@@ -157,11 +157,13 @@ def galaxies():
         "`fit`, 64², warm",
         one(stamps[:30]),
         POINT + ", all cores",
-        seconds(lambda: [point_fit(image) for image in stamps[:30]], 30),
+        seconds(lambda: [point_fit(image) for image in stamps[:30]], capped(30)),
     )
 
     fitters = [imfit(stamp, 1) for stamp in stamps[:4]]
-    bootstrap = seconds(lambda: [(f.doFit(), f.runBootstrap(200, seed=1)) for f in fitters], 4)
+    bootstrap = seconds(
+        lambda: [(f.doFit(), f.runBootstrap(200, seed=1)) for f in fitters], len(fitters)
+    )
     add("`fit_many`, 64²", base, "Imfit, 200 bootstrap rounds", bootstrap / CORES)
     add(
         '`backend="pyimfit"`, 200 rounds',
@@ -208,12 +210,8 @@ def others():
         one(arcs[:2], task="lens", model=paper) if paper.exists() else None,
     )
 
-    tile = np.block(
-        [
-            [image.data / image.uncertainty.array for image in stamps[row : row + 12]]
-            for row in range(0, 120, 12)
-        ]
-    )
+    cells = np.resize([image.data / image.uncertainty.array for image in stamps], (10, 12, 64, 64))
+    tile = cells.swapaxes(1, 2).reshape(640, 768)
     y, x = np.mgrid[31.5:640:64, 31.5:768:64].reshape(2, -1)
     fits.writeto(folder / "tile.fits", tile)
     run = partial(
@@ -237,12 +235,16 @@ def others():
         add(what, took, "`import astropy.nddata, jax`", imports, memory)
 
     posteriors = astrobnn.fit_many(stamps[:20])
+    count = len(posteriors)
     add("`read`, 64²", seconds(lambda: [astrobnn.read(folder / "64.fits") for _ in range(20)], 20))
     add(
         "`Posterior.write`",
-        seconds(lambda: [p.write(folder / f"p{i}.fits") for i, p in enumerate(posteriors)], 20),
+        seconds(lambda: [p.write(folder / f"p{i}.fits") for i, p in enumerate(posteriors)], count),
     )
-    add("`summarize`, for each row", seconds(lambda: astrobnn.summarize(posteriors * 50), 1000))
+    add(
+        "`summarize`, for each row",
+        seconds(lambda: astrobnn.summarize(posteriors * 50), 50 * count),
+    )
     add("`plot_fit`, saved", seconds(lambda: posteriors[0].plot_fit().savefig(io.BytesIO())))
     add("`plot`, saved", seconds(lambda: posteriors[0].plot().savefig(io.BytesIO())))
     for name, task in (("galaxy", Lsbg()), ("lens", Lens())):
