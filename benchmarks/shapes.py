@@ -165,7 +165,8 @@ def real_sizes():
         posterior = astrobnn.fit(image)
         rows.append(real_row(name, posterior, published) | on_a_smaller_stamp(image, posterior))
         if name in PLOTTED:
-            posterior.plot_fit(axes[PLOTTED.index(name)])
+            posterior.plot_fit(row := axes[PLOTTED.index(name)])
+            row[0].set_title(name)
     published = f"Imfit: r_eff_pix {IC3478_IMFIT_R_EFF}"
     rows.append(real_row("IC 3478, SDSS r", astrobnn.fit(ic3478()), published))
     save(figure, "real_sizes")
