@@ -145,20 +145,32 @@ def trained(name):
 
 
 def paper():
-    images, truths = mocks(galaxy_mocks.paper, 2000)
+    """The paper's mocks, by each of our backends."""
+    methods = {
+        "Our default": (2000, {}),
+        "Imfit, 30 bootstrap rounds": (120, {"backend": "pyimfit", "rounds": 30, "noise": "white"}),
+        "emcee": (40, {"backend": "emcee", "draws": 400}),
+    }
+    published = [
+        {"Method": "The paper's network, as published", "R²: r_eff": "0.83"},
+        {"Method": "The paper's Imfit, as published", "R²: r_eff": "0.54"},
+    ]
+    report("paper", published + on_paper_mocks(methods))
+
+
+def paper_networks():
+    """The same, by networks alone that are trained on the paper's ranges."""
     (theirs, their_budget), (ours, our_budget) = trained("tanoglidis"), trained("ours_paper")
     methods = {
         f"The paper's recipe ({their_budget})": (300, theirs),
         f"Our network alone ({our_budget})": (2000, ours),
-        "Our default": (2000, {}),
-        "Imfit, 30 bootstrap rounds": (120, {"backend": "pyimfit", "rounds": 30, "noise": "white"}),
-        "emcee": (120, {"backend": "emcee", "draws": 400}),
     }
-    names = "r_eff", "n", "mu_eff", "ellip"
-    rows = [
-        {"Method": "The paper's network, as published", "R²: r_eff": "0.83"},
-        {"Method": "The paper's Imfit, as published", "R²: r_eff": "0.54"},
-    ]
+    report("paper_networks", on_paper_mocks(methods))
+
+
+def on_paper_mocks(methods):
+    images, truths = mocks(galaxy_mocks.paper, 2000)
+    names, rows = ("r_eff", "n", "mu_eff", "ellip"), []
     for method, (most, keywords) in methods.items():
         count = capped(most)
         astrobnn.fit(images[0], **PAPER, **keywords)
@@ -179,7 +191,7 @@ def paper():
                 "Fits": count,
             }
         )
-    report("paper", rows)
+    return rows
 
 
 def outside():
@@ -217,4 +229,4 @@ def outside():
 
 
 if __name__ == "__main__":
-    main(agreement, mcmc, paper, outside)
+    main(agreement, mcmc, paper, paper_networks, outside)

@@ -22,7 +22,7 @@ SHARED = Path(os.environ.get("ASTROBNN_SHARED", HERE.parents[1] / "shared"))
 DATA, CACHE, IMAGES = SHARED / "data", HERE / "cache", HERE.parent / "docs" / "images"
 GALAXIES = DATA / "galaxies"
 #: Development used the seeds below 100.
-SEED = int(os.environ.get("ASTROBNN_SEED", 2028))
+SEED = int(os.environ.get("ASTROBNN_SEED", 2029))
 MOST_MOCKS = int(os.environ.get("ASTROBNN_COUNT", sys.maxsize))
 MAIN = "r_eff", "n", "ellip", "mag"
 PLAIN = {"mask_neighbors": False, "noise": "white", "nucleus": False}

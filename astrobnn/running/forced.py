@@ -16,6 +16,7 @@ from astrobnn.contract.scene import Field
 from astrobnn.inference.problem import CHUNK, Problem
 from astrobnn.running.fitting import optimize
 from astrobnn.scene.likelihood import SceneLikelihood
+from astrobnn.scene.rendering import modes_of
 
 #: Metropolis steps for each draw's amplitudes. They are proposed afresh from their Gaussian, which
 #: priors and Poisson counts correct, so a few dozen forget the first.
@@ -49,15 +50,8 @@ def with_forced_band(estimate: Estimate, plan: Plan, rng: np.random.Generator) -
 def _at_typical_shape(plan: Plan, estimate: Estimate) -> Plan:
     """The plan with its shape and its modes fixed at the middle of the draws."""
     shape = {k: float(np.median(v)) for k, v in estimate.draws.items() if k in plan.priors}
-    scene = tuple(
-        replace(
-            c,
-            field=Field(
-                estimate.modes[c.name].mean(0) if c.name in estimate.modes else c.field.mean
-            ),
-        )
-        for c in plan.scene
-    )
+    means = {name: table.mean(0) for name, table in estimate.modes.items()}
+    scene = tuple(replace(c, field=Field(modes_of(c, means))) for c in plan.scene)
     priors = plan.priors | {name: Uniform(value, value) for name, value in shape.items()}
     return replace(plan, scene=scene, priors=priors, start=Anchor(shape))
 

@@ -15,7 +15,7 @@ from astrobnn.inference.optimum import Optimum
 from astrobnn.plugins.lsbg import structure
 from astrobnn.plugins.lsbg.priors import default_priors
 from astrobnn.plugins.lsbg.profile import NUCLEUS, Galaxy
-from astrobnn.running.fitting import probe
+from astrobnn.running.fitting import probe, rough_optimum
 
 #: The gain in chi² that calls for a nucleus. By chance, 0.7% of galaxies reach it. Each further
 #: band is one more way to gain by chance, and adds this much.
@@ -48,6 +48,12 @@ def _gain(flux: np.ndarray, covariance: np.ndarray) -> float:
 def gain_from(best: Optimum, component: Component) -> float:
     """The gain in chi² that a fit has from a component at its centre, or would have from it."""
     return _gain(*probe(best, (component, best.values)))
+
+
+def strict_fit(plan: Plan, start: Optimum, beside: Optimum | None = None) -> Optimum:
+    """A rough fit that allows for no structure, and so sees a centre as sharply as the data do."""
+    strict = replace(plan, noise=replace(plan.noise, uneven=0), start=start.anchor)
+    return rough_optimum(strict, beside)
 
 
 def with_nucleus(plan: Plan, given: Priors) -> Plan:

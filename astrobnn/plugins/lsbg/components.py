@@ -52,7 +52,7 @@ class Chooser:
         peaked = galaxies[-1][1]
         if self.nucleus is False or fit.cost - peaked.cost < centre.needed_gain(fitted):
             return self._dressed(self.plain, fit, core=self.nucleus is None)
-        return self._with_peak(fit, peaked)
+        return self._with_peak(fit, *galaxies[-1])
 
     def _dressed(self, plan: Plan, fit: Optimum, core: bool) -> Plan:
         """A plan that starts from a rough fit, and whose galaxy has its field."""
@@ -64,10 +64,10 @@ class Chooser:
         galaxy = Component(Galaxy(detailed=bool(field.variances)), field=field)
         return replace(plan, scene=(galaxy, *plan.scene[1:]), start=fit.anchor)
 
-    def _with_peak(self, fit: Optimum, peaked: Optimum) -> Plan:
+    def _with_peak(self, fit: Optimum, trial: Plan, peaked: Optimum) -> Plan:
         """For a galaxy whose rough fit is better with a point source: a nucleus, or a bulge."""
         dominant = centre.nucleus_share(self.plain, peaked) > centre.LARGEST_CORE
-        if not (self.structure and centre.is_bulge(self.plain, peaked)):
+        if not (self.structure and centre.is_bulge(trial, centre.strict_fit(trial, peaked))):
             plan = self._dressed(centre.with_nucleus(self.plain, self.given), peaked, core=False)
             best = optimize(plan)
             if dominant or centre.gain_from(best, NUCLEUS) > centre.needed_gain(plan):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -16,6 +16,7 @@ from astrobnn.plugins.lsbg.detection import (
     footprints,
     grown,
     level_and_noise,
+    turned,
 )
 from astrobnn.plugins.lsbg.locate import locate
 from astrobnn.scene.sky import fit_plane
@@ -26,9 +27,13 @@ SEED, EDGE = 4.5, 2.5
 BRIGHT = 9.0
 #: A giant has this many times the target's flux, and comes within so many pixels of its edge.
 GIANT, REACH = 3.0, 3
+#: An object that is still bright at the stamp's edge is taken to show this share of its flux.
+SEEN_OF_CUT = 0.2
 #: A peak is part of the target if the light between them never falls below this share of it, or
 #: by more than this many sigmas.
 SADDLE, SHALLOW = 0.45, 3.0
+#: So is an object with this share of its light matched on the target's far side.
+MIRRORED = 0.5
 #: The target is looked for within this share of the stamp's side from its centre, or within so
 #: many pixels of a position that was asked for.
 SEARCH_SHARE, SEARCH_PIXELS = 0.06, 2.0
@@ -40,7 +45,7 @@ HOST_SNR = 10
 #: galaxy's widths from its centre. A star on empty sky has 0.8.
 PEAKED, APART = 0.35, 0.4
 #: One with this share hides so much of the galaxy that only a fit can say where its centre is.
-GLARING = 0.55
+GLARING = 0.68
 #: The galaxy is looked for only if so many pixels are left, and it may be this many pixels further
 #: than the source from where the target is expected.
 FEWEST_PIXELS, SLACK = 100, 3
@@ -69,7 +74,8 @@ class Segments:
             return cls(smooth, significance, np.zeros(region.shape, int), 0)
         labels = footprints(significance, summits, region)
         labels = _merged(labels, significance, significance[summits])[labels]
-        return cls(smooth, significance, labels, _nearest(smooth, labels, significance))
+        target = _nearest(smooth, labels, significance)
+        return cls(smooth, significance, _with_opposites(labels, significance, target), target)
 
     def all_but(self, label: int, peaks: Any = False) -> np.ndarray:
         """A mask of every other object that is bright or holds one of the `peaks`."""
@@ -79,6 +85,9 @@ class Segments:
     def giant(self) -> int:
         """The label of a neighbour that touches the target and outshines it, or zero."""
         fluxes = np.bincount(self.labels.ravel(), (self.significance * self.smooth.unit).ravel())
+        rim = np.pad(np.zeros(np.subtract(self.labels.shape, 2), bool), 1, constant_values=True)
+        cut = np.setdiff1d(self.labels[rim & (self.significance > BRIGHT)], [self.target])
+        fluxes[cut] /= SEEN_OF_CUT
         if not self.target or fluxes[1:].max() < GIANT * fluxes[self.target]:
             return 0
         beside = self.labels[ndimage.binary_dilation(self.labels == self.target, iterations=REACH)]
@@ -96,18 +105,26 @@ class Segments:
         return {"x_0": x_0, "y_0": y_0, "r_eff_pix": radius, "n": 2.0, "ellip": 0.05, "theta": 0.0}
 
 
-def first_mask(segments: Segments, centre_under: CentreUnder) -> np.ndarray:
+class FirstMask(NamedTuple):
     """Everything that stands apart from the target, or stands out on it."""
+
+    mask: np.ndarray
+    #: The part that hides a star beside the target's centre, where no residual could be judged.
+    final: np.ndarray
+
+
+def first_mask(segments: Segments, centre_under: CentreUnder) -> FirstMask:
+    """Mask what the image alone shows not to be the target's smooth light."""
     smooth, significance = segments.smooth, segments.significance
     height, valid = smooth.height(significance), ~smooth.band.mask
     peaks = smooth.peaks(height, SEED)
-    mask = segments.all_but(segments.target, peaks)
+    mask, final = segments.all_but(segments.target, peaks), np.zeros(valid.shape, bool)
     if segments.target and (own := peaks & (segments.labels == segments.target)).any():
-        mask |= _interloper(smooth, mask, significance, height * own, centre_under)
-        mask |= _lesser_peaks(smooth, height * own)
+        disc, final = _interloper(smooth, mask, significance, height * own, centre_under)
+        mask |= disc | _lesser_peaks(smooth, height * own)
     if np.count_nonzero(valid & ~mask) < LEAST_LEFT * np.count_nonzero(valid):
         mask[:] = False
-    return mask
+    return FirstMask(mask, final)
 
 
 def _above_sky(smooth: Smoother) -> np.ndarray:
@@ -146,6 +163,22 @@ def _merged(labels: np.ndarray, significance: np.ndarray, summits: np.ndarray) -
     return group
 
 
+def _with_opposites(labels: np.ndarray, significance: np.ndarray, target: int) -> np.ndarray:
+    """The labels, with what is attached to the target and mirrored across it given to it.
+
+    Rings, arms and the ends of bars have as much light on the far side. Neighbours seldom do.
+    """
+    light = significance * (labels > 0)
+    y, x = np.unravel_index(np.argmax(light * (labels == target)), labels.shape)
+    patches = ndimage.label(labels > 0)[0]
+    light = light * (patches == patches[y, x])
+    whole, mirrored = (
+        np.bincount(labels.ravel(), each.ravel())
+        for each in (light, np.minimum(light, turned(light, x, y)))
+    )
+    return np.where((mirrored > MIRRORED * whole)[labels], target, labels)
+
+
 def _nearest(smooth: Smoother, groups: np.ndarray, significance: np.ndarray) -> int:
     """The group with the most light near where the target is expected."""
     band = smooth.band
@@ -174,9 +207,9 @@ def _interloper(
     significance: np.ndarray,
     height: np.ndarray,
     centre_under: CentreUnder,
-) -> np.ndarray:
+) -> FirstMask:
     """A disc over the target's brightest peak, if that is a compact source off its centre."""
-    band, nothing = smooth.band, np.zeros(mask.shape, bool)
+    band, nothing = smooth.band, FirstMask(*np.zeros((2, *mask.shape), bool))
     row, column = divmod(int(height.argmax()), height.shape[1])
     if height[row, column] < PEAKED * significance[row, column]:
         return nothing
@@ -185,10 +218,12 @@ def _interloper(
         return nothing
     rest = locate(replace(band, mask=band.mask | mask | disc))
     apart = np.hypot(rest.x - column, rest.y - row) > max(SEARCH_PIXELS, APART * rest.width)
-    nearer = band.distance2(rest.x, rest.y) < band.distance2(column, row) + SLACK**2
     glaring = height[row, column] > GLARING * significance[row, column]
-    if not (rest.snr > HOST_SNR and (apart or glaring) and nearer):
+    if not (rest.snr > HOST_SNR and (apart or glaring)):
         return nothing
     # Noise can pull the moments of a ring far off, so a fit has the last word.
     x, y, doubt = centre_under(mask | disc)
-    return disc if np.hypot(x - column, y - row) > max(CORE * smooth.width, doubt) else nothing
+    nearer = band.distance2(x, y) < band.distance2(column, row) + SLACK**2
+    off_centre = np.hypot(x - column, y - row) > max(CORE * smooth.width, doubt)
+    central = glaring and np.hypot(x - column, y - row) ** 2 < disc.sum() / np.pi
+    return FirstMask(disc, disc & central) if nearer and off_centre else nothing

@@ -17,8 +17,6 @@ from astrobnn.images.psf import FWHM_PER_SIGMA
 GROWTH = 0.22
 #: In filter widths: the target's centre, where no neighbour is looked for.
 CORE = 0.8
-#: The share of its significance that a compact source has above its surroundings. A star has 0.8.
-COMPACT = 0.5
 #: The level of a smoothed image is taken from about so many of its pixels.
 ENOUGH_PIXELS = 20000
 
@@ -101,3 +99,9 @@ def grown(labels: np.ndarray, chosen: Iterable[int]) -> np.ndarray:
         )
         mask[box] |= ndimage.distance_transform_edt(labels[box] != label) <= reach
     return mask
+
+
+def turned(image: np.ndarray, x: float, y: float) -> np.ndarray:
+    """An image turned by 180° about a point, to the nearest pixel."""
+    shift = np.round([2 * y, 2 * x]) - np.array(image.shape) + 1
+    return ndimage.shift(image[::-1, ::-1], shift, order=0)

@@ -76,9 +76,6 @@ def _segments(plan: Plan) -> Segments:
 
 def _mask(plan: Plan, segments: Segments) -> Masked:
     observation, lead = plan.observation, segments.smooth.band
-    smoothers = {band.band: Smoother(band) for band in observation.bands} | {
-        lead.band: segments.smooth
-    }
 
     def pilot_under(mask: np.ndarray) -> Plan:
         blob = locate(replace(lead, mask=lead.mask | mask))
@@ -93,7 +90,12 @@ def _mask(plan: Plan, segments: Segments) -> Masked:
         doubt = max(3 * error, LOPSIDED * best.values["r_eff_pix"]) / lead.pixel_size
         return *lead.from_first(best.values["x_0"], best.values["y_0"]), doubt
 
-    pilot = pilot_under(first_mask(segments, centre_under))
+    first = first_mask(segments, centre_under)
+    pilot = pilot_under(first.mask)
+    smoothers = {lead.band: segments.smooth}
+    if first.final.any():
+        observation, smoothers = _with_masks(observation, {lead.band: first.final}), {}
+    smoothers = {band.band: Smoother(band) for band in observation.bands} | smoothers
     for _ in range(ROUNDS):
         fitted, fit = pilot, rough_optimum(pilot)
         targets = model_images(plan.scene[:1], fit.values, observation, nodes=NODES)

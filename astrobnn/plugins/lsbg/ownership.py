@@ -14,12 +14,12 @@ from scipy import ndimage
 
 from astrobnn.contract.parameters import Values
 from astrobnn.plugins.lsbg.detection import (
-    COMPACT,
     CORE,
     Smoother,
     footprints,
     grown,
     level_and_noise,
+    turned,
 )
 from astrobnn.plugins.lsbg.profile import stretched
 from astrobnn.plugins.lsbg.structure_prior import Doubt
@@ -36,11 +36,13 @@ REACH = 2.5
 OUTERMOST, RING_STEP = 6.0, 0.15
 #: The galaxy's body is where its light is this many times the smoothed noise.
 BODY = 2.0
-#: A source with this many times the galaxy's light is masked whoever owns it, if it is compact or
+#: Where it is this many times, it outshines a source's wings, and no mask grows to cover them.
+OUTSHINES = 12.0
+#: A source with this many times the galaxy's light is masked whoever owns it, if it is a point or
 #: beyond so many effective radii. If it is the galaxy's, its flux is counted all the same.
 GLARING, OUTLYING = 2.0, 2.5
 #: So is a point whose contrast is this many times the galaxy's own unevenness.
-RARE = 4.0
+RARE = 6.0
 #: But a part of the galaxy with this share of its flux is never masked, even for a rough fit.
 MAJOR = 0.15
 
@@ -130,7 +132,7 @@ class _Residual:
         centre = band.from_first(shape["x_0"], shape["y_0"])
         # Two neighbours may face each other by chance, so what is sharp is not paired.
         broad = excess - np.maximum(smooth.height(excess) - SHARP * excess, 0) / (1 - SHARP)
-        paired = np.clip(np.minimum(broad, _turned(broad, *centre)) - noise, 0, 3 * light)
+        paired = np.clip(np.minimum(broad, turned(broad, *centre)) - noise, 0, 3 * light)
         sure = np.maximum(np.minimum(fitted, light + noise), light + paired - BODY * noise)
         core = np.hypot(x - centre[0], y - centre[1]) < CORE * smooth.width
         excess -= paired
@@ -157,12 +159,6 @@ def _ring_medians(
     )
 
 
-def _turned(image: np.ndarray, x: float, y: float) -> np.ndarray:
-    """An image turned by 180° about a point, to the nearest pixel."""
-    shift = np.round([2 * y, 2 * x]) - np.array(image.shape) + 1
-    return ndimage.shift(image[::-1, ::-1], shift, order=0)
-
-
 def _lumpiness(excess: np.ndarray, light: np.ndarray, noise: float, valid: np.ndarray) -> float:
     """From the dips in the galaxy, since neighbours make none."""
     body = valid & (light > BODY * noise)
@@ -182,10 +178,13 @@ def find_leftovers(
     labels = footprints(seen.excess, peaks, region)
     flux = np.sum(seen.light * smooth.unit) or np.inf
     shares = np.bincount(labels.ravel(), (seen.excess * smooth.unit).ravel())[1:] / flux
+    # A Gaussian source has as much of its flux beyond a footprint as the edge is of its peak.
+    shares /= np.maximum(1 - _edge(seen)[peaks] / seen.excess[peaks], 0.5)
     own = _chance_of_own(smooth, seen, peaks, labels, np.maximum(shares, 1e-9))
     major = (own >= 0.5) & (shares > MAJOR)
     masked = ~major & ((own < 0.5) | _beyond_the_field(seen, peaks))
     mask = grown(labels, np.flatnonzero(masked) + 1) & ~np.append(False, ~masked)[labels]
+    mask &= (labels > 0) | (seen.light < OUTSHINES * seen.noise)
     mask &= ~(seen.core & (seen.excess < SEED_CONTRAST * seen.light))
     halves = np.array([seen.radius[peaks] < 1, seen.radius[peaks] >= 1])
     doubt = Doubt(
@@ -203,10 +202,14 @@ def find_leftovers(
 def _beyond_the_field(seen: _Residual, peaks: np.ndarray) -> np.ndarray:
     """The sources that are too sharp or too far out for the galaxy's field to follow."""
     excess, light = seen.excess[peaks], seen.light[peaks]
-    compact = seen.height[peaks] > COMPACT * excess
-    glaring = (excess > GLARING * light) & (compact | (seen.radius[peaks] > OUTLYING))
     stellar = seen.height[peaks] > STELLAR * excess
+    glaring = (excess > GLARING * light) & (stellar | (seen.radius[peaks] > OUTLYING))
     return glaring | (stellar & (np.log1p(excess / (light + 1e-9)) > RARE * seen.lumpiness))
+
+
+def _edge(seen: _Residual) -> np.ndarray:
+    """The excess at which a footprint ends."""
+    return np.maximum(EDGE * seen.noise, EDGE_CONTRAST * seen.light)
 
 
 def _sources(smooth: Smoother, seen: _Residual) -> tuple[np.ndarray, np.ndarray]:
@@ -228,7 +231,7 @@ def _sources(smooth: Smoother, seen: _Residual) -> tuple[np.ndarray, np.ndarray]
         patches, count = ndimage.label(bright)
         for bare in np.setdiff1d(np.arange(count) + 1, patches[peaks]):
             peaks.flat[np.argmax(excess * (patches == bare))] = True
-    return peaks, reach & valid & (excess > np.maximum(EDGE * noise, EDGE_CONTRAST * light))
+    return peaks, reach & valid & (excess > _edge(seen))
 
 
 def _chance_of_own(

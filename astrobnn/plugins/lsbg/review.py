@@ -63,16 +63,16 @@ ASKED_RADII, ASKED_FWHMS, ASKED_PIXELS = 0.6, 1.5, 5.0
 #: With none, the stamp's centre may be this many r_eff away, or this share of the stamp's side.
 CENTRED_RADII, CENTRED_SHARE = 1.5, 0.25
 
-#: A poor fit leaves this share of the galaxy's rms brightness, or misplaces this share of its light.
+#: A poor fit leaves this share of the rms brightness, or misplaces this share of the light.
 MISFIT, MISPLACED = 0.08, 0.05
-#: Both count what is beyond so many sigmas of a block's noise. The rms, which single blocks can
-#: sway, counts only those that pass that by this factor.
-MISFIT_SIGMAS, SURE_MISFIT = 2.0, 2.0
+#: The first counts if it is this many times the noise's variance, and the second counts what is
+#: beyond so many sigmas in each block.
+MISFIT_NOISE, MISFIT_SIGMAS = 3.0, 2.0
 #: The median of a Gaussian's absolute values, in its widths.
 MEDIAN_DEVIATION = 0.674
-#: The blocks are this share of the galaxy's width, so that structure counts and noise does not, and
-#: reach to where its light is this share of the typical.
-BLOCK, OUTSKIRTS = 1 / 6, 0.03
+#: The blocks are this share of the galaxy's width, so that structure counts and noise does not. Its
+#: bright part and its outskirts reach to where its light is these shares of the typical.
+BLOCK, BRIGHT, OUTSKIRTS = 1 / 6, 0.15, 0.03
 #: Blocks may be this many times as noisy as single pixels imply. More is the model's own error.
 NOISIEST = 3.0
 #: Their noise is measured outside the galaxy, if so many are left there.
@@ -180,17 +180,18 @@ def _misfits(band: Observation, fit: BandFit, light: np.ndarray) -> tuple[float,
     ]
     weight, residual, galaxy = (each[sums[0] > 0] for each in sums)
     residual, galaxy, error = np.abs(residual) / weight, galaxy / weight, weight**-0.5
-    inside = galaxy > OUTSKIRTS * light.sum() / (area or np.inf)
+    typical = light.sum() / (area or np.inf)
+    inside = galaxy > OUTSKIRTS * typical
     noise = fit.noise_scale
     if np.sum(~inside) > FEWEST_BLOCKS:
         noise = np.median((residual / error)[~inside]) / MEDIAN_DEVIATION
-    limit = MISFIT_SIGMAS * np.clip(noise, 1, NOISIEST) * error[inside]
-    residual, galaxy = residual[inside], galaxy[inside]
-    squares = np.sum((residual**2 - limit**2)[residual > SURE_MISFIT * limit])
-    excess = np.maximum(residual - limit, 0).sum()
-    return float(np.sqrt(squares / (galaxy @ galaxy or np.inf))), float(
-        excess / (galaxy.sum() or np.inf)
-    )
+    error *= np.clip(noise, 1, NOISIEST)
+    excess = np.maximum(residual - MISFIT_SIGMAS * error, 0)[inside].sum()
+    misplaced = float(excess / (galaxy[inside].sum() or np.inf))
+    squares = (residual / error)[bright := galaxy > BRIGHT * typical] ** 2
+    if not squares.sum() > MISFIT_NOISE * squares.size:
+        return 0.0, misplaced
+    return float(np.sqrt(np.sum(squares - 1) / np.sum((galaxy / error)[bright] ** 2))), misplaced
 
 
 def _review_band(estimate: Estimate, band: Observation, seen: _Seen) -> Estimate:

@@ -11,9 +11,8 @@ from astrobnn.contract.priors import Uniform
 from astrobnn.contract.scene import Component
 from astrobnn.flags import declare
 from astrobnn.inference.optimum import Optimum
-from astrobnn.plugins.lsbg.centre import fluxes, fwhm, gain_from, nucleus_share
+from astrobnn.plugins.lsbg.centre import fluxes, fwhm, gain_from, nucleus_share, strict_fit
 from astrobnn.plugins.lsbg.profile import NUCLEUS, Unresolved
-from astrobnn.running.fitting import rough_optimum
 from astrobnn.scene.profiles import SKY, Point
 
 POINT_SOURCE = declare(
@@ -46,8 +45,8 @@ def as_star(galaxies: Sequence[tuple[Plan, Optimum]]) -> Plan | None:
         return None
     priors = {name: prior for name, prior in plan.priors.items() if name not in _SHAPE}
     source = Component(Point())
-    point = _strict_fit(replace(plan, scene=(source, SKY), priors=priors), plain, plain)
-    best = min((_strict_fit(*pair, plain) for pair in galaxies), key=lambda fit: fit.cost)
+    point = strict_fit(replace(plan, scene=(source, SKY), priors=priors), plain, plain)
+    best = min((strict_fit(*pair, plain) for pair in galaxies), key=lambda fit: fit.cost)
     gain, snr2 = point.cost - best.cost, gain_from(point, source)
     whole = fluxes(plan, best, source) + fluxes(plan, best, NUCLEUS)
     bright = gain < PSF_ERROR**2 * snr2 and whole[0] < MOST_FLUX * fluxes(plan, point, source)[0]
@@ -58,9 +57,3 @@ def as_star(galaxies: Sequence[tuple[Plan, Optimum]]) -> Plan | None:
     start = Anchor(point.values | _GAUSSIAN | {"r_eff_pix": LARGEST * fwhm(plan) / 6})
     star = replace(plan, scene=(Component(Unresolved()), SKY), priors=priors, start=start)
     return star.adding([POINT_SOURCE])
-
-
-def _strict_fit(plan: Plan, start: Optimum, beside: Optimum) -> Optimum:
-    """A rough fit that allows for no structure."""
-    strict = replace(plan, noise=replace(plan.noise, uneven=0), start=start.anchor)
-    return rough_optimum(strict, beside)

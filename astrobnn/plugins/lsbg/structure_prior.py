@@ -7,7 +7,7 @@ and two-component galaxies, so that the intervals of all of them hold.
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,9 @@ CORE_MEAN = 0.003
 STEEP = 1.5
 #: The log of the radius, in r_eff, at which a bulge begins to rise above its disc.
 BULGE_EDGE = -0.3
+#: A bulge's wings reach beyond its disc, where the field cannot tell them from the sky. For a unit
+#: rms, they change the light outside r_eff by this share.
+BULGE_WINGS = 0.02
 #: Outskirts are less regular than centres. A ring's variance grows by these times the square of its
 #: radius in r_eff, for the radial and the uneven term, out to so many r_eff.
 RADIAL_GROWTH, UNEVEN_GROWTH, GROWTH_END = 0.4, 0.05, 6
@@ -69,21 +72,14 @@ def structure_field(radius: float, n: float, doubt: Doubt) -> Field:
     """The structure of a galaxy whose first fit has this radius in pixels, and this index."""
     mean = np.zeros(modes.FIRST_RING + len(modes.TERMS))
     mean[modes.HIDDEN_INSIDE : modes.FIRST_RING] = *doubt.mean, np.log(radius)
-    steep, first, most = max(n / STEEP, 1), modes.FIRST_RING, WILDEST**2
+    steep, term = max(n / STEEP, 1), partial(Variance, most=WILDEST**2)
+    hidden, first = modes.HIDDEN_INSIDE, modes.FIRST_RING
+    bulge = linalg.block_diag(0, BULGE_WINGS**2, 0, _bulge())
     variances = (
-        Variance.fixed("mask", modes.HIDDEN_INSIDE, doubt.width),
-        Variance(
-            "bulge", first, _bulge(), (steep * BULGE) ** 2, BULGE_FIRMNESS, most=most, positive=True
-        ),
-        Variance(
-            "radial",
-            first,
-            _radial(RADIAL_GROWTH),
-            (steep * RADIAL) ** 2,
-            RADIAL_FIRMNESS,
-            most=most,
-        ),
-        Variance("uneven", modes.HIDDEN_INSIDE, _uneven(), UNEVEN**2, UNEVEN_FIRMNESS, most=most),
+        Variance.fixed("mask", hidden, doubt.width),
+        term("bulge", hidden, bulge, (steep * BULGE) ** 2, BULGE_FIRMNESS, positive=True),
+        term("radial", first, _radial(RADIAL_GROWTH), (steep * RADIAL) ** 2, RADIAL_FIRMNESS),
+        term("uneven", hidden, _uneven(), UNEVEN**2, UNEVEN_FIRMNESS),
     )
     return Field(mean, variances)
 

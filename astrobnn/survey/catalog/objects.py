@@ -20,7 +20,7 @@ from astrobnn.survey.catalog.tiles import first_band, stamp_at
 SIDES, RADII = (64, 96, 128, 192, 256, 384, 512, 768, 1024), 7
 #: An object nearer to the tile's edge than this share of its stamp is flagged.
 EDGE_SHARE = 0.15
-#: The least side of a stamp from which a neighbour was subtracted, whose fit needs room too.
+#: The least side of a stamp that cuts through a subtracted neighbour, whose fit needs room too.
 BESIDE_A_GIANT = 128
 
 
@@ -33,6 +33,14 @@ def _sides(job: Job, side: float) -> tuple[int, ...]:
             f"the stamp's size is {side:.0f} pixels. It must be from {MIN_SIDE} to {MAX_SIDE}"
         )
     return (round(side),)
+
+
+def _cuts_a_giant(plan: Plan) -> bool:
+    """Whether light that the task has subtracted is still above the noise at the stamp's edge."""
+    if plan.whole is None:
+        return False
+    bright = plan.whole.data - plan.observation.data > plan.observation.sigma
+    return bool(bright[[0, -1]].any() or bright[:, [0, -1]].any())
 
 
 def fit_object(
@@ -52,7 +60,7 @@ def fit_object(
             if len(sides) > 1 and planned.focus:
                 # One step at a time: on a stamp that is too small, the size is a poor guess.
                 radius = min(planned.focus.reach, 2 * size / RADII)
-            if len(sides) > 1 and planned.whole:
+            if len(sides) > 1 and _cuts_a_giant(planned):
                 radius = max(radius, BESIDE_A_GIANT // RADII)
             if RADII * radius <= size or size >= max(shape):
                 break

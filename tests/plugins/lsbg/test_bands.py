@@ -143,3 +143,11 @@ def test_a_galaxy_is_injected_into_every_band():
     sky = {name: galaxy(seed, shape=(96, 96), flux=1e-6) for seed, name in enumerate("gr")}
     result = astrobnn.calibrate(image=sky, count=4, draws=200)
     assert np.abs([result.errors(name) for name in ("flux_g", "flux_r", "g-r")]).max() < 4
+
+
+def test_a_forced_band_takes_the_reference_bands_structure():
+    lump = light(x_0=39, y_0=35, r_eff_pix=4, flux=4000)
+    images = {"r": galaxy(1, lump, flux=2e4), "g": galaxy(2, lump / 2, flux=1e4)}
+    posterior = astrobnn.fit(images, reference_band="r", mask_neighbors=False)
+    assert_recovers(posterior, {"r-g": -0.753, "flux_total_g": 12000})
+    assert posterior.draws["r-g"].std() < 0.01 and not posterior.flags

@@ -168,7 +168,7 @@ SPOKES = light(psf=None, r_eff_pix=14, n=0.5, ellip=0, flux=2e5) * (
         (galaxy(r_eff_pix=80, n=2, flux=6000), {}, "lsbg.size_unconstrained"),
         (galaxy(flux=1e-3, extra=star(32, 32, 3000)), PLAIN, "prior_bound"),
         (galaxy(x_0=52, y_0=14), {}, "off_target"),
-        (galaxy(flux=1e-3, extra=RING), {"structure": False}, "lsbg.poor_fit"),
+        (galaxy(flux=1e-3, extra=RING), {"structure": False, "nucleus": False}, "lsbg.poor_fit"),
         (galaxy(flux=1e-3, extra=SPOKES), {}, "lsbg.poor_fit"),
         (galaxy(r_eff_pix=3).data, {}, "lsbg.seeing"),
         (galaxy(flux=1e7), {"refine": False}, "outside_training"),

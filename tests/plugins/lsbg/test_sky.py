@@ -38,7 +38,7 @@ def test_a_lone_target_is_kept_whole(changes):
 @pytest.mark.parametrize(("centre", "masked"), [((32.3, 30.8), True), ((38.5, 34), False)])
 def test_a_compact_peak_is_an_interloper_only_if_the_fit_is_centred_elsewhere(centre, masked):
     band = observe(galaxy(extra=star(38, 34, 900), flux=1200), Keywords())
-    assert first_mask(Segments.of(Smoother(band)), lambda mask: (*centre, 0))[34, 38] == masked
+    assert first_mask(Segments.of(Smoother(band)), lambda mask: (*centre, 0)).mask[34, 38] == masked
 
 
 def test_the_users_mask_is_always_honoured():

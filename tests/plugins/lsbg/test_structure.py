@@ -17,6 +17,7 @@ from mocks import (
     needs_data,
     star,
 )
+from scipy import ndimage
 
 import astrobnn
 from astrobnn.plugins.lsbg import structure
@@ -171,3 +172,15 @@ def test_bright_kids_galaxies_match_a_flexible_fit(name, mag, radius):
     assert np.median(posterior.draws["mag_total"]) == pytest.approx(mag, abs=0.07)
     assert np.median(posterior.draws["r_half"]) == pytest.approx(radius, rel=0.08)
     assert not posterior.flags and posterior.diagnostics["masked_light"] < 0.15
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_lumpy_ring_around_a_bulge_is_the_galaxys_own(seed):
+    y, x = np.indices((128, 128)) - 64
+    radius, lumps = np.hypot(x, y / 0.8), np.random.default_rng(seed).normal(size=x.shape)
+    ring = np.exp(-((radius - 24) ** 2) / 50 + 3 * ndimage.gaussian_filter(lumps, 3))
+    disc = ndimage.gaussian_filter(ring + 0.3 * np.exp(-radius / 15), 1.5)
+    bulge = {"x_0": 64, "y_0": 64, "r_eff_pix": 3.5, "n": 2, "ellip": 0.1, "flux": 4e4}
+    posterior = astrobnn.fit(galaxy(seed, 1e5 * disc / disc.sum(), x.shape, **bulge), draws=200)
+    assert np.median(posterior.draws["flux_total"]) == pytest.approx(1.4e5, rel=0.08)
+    assert np.sum(disc[posterior.mask]) < 0.1 * disc.sum()
