@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +17,9 @@ from astrobnn.inference.optimum import Optimum
 from astrobnn.plugins.lsbg.deblending import Segments, first_mask
 from astrobnn.plugins.lsbg.detection import Smoother, grown
 from astrobnn.plugins.lsbg.giants import Giant, subtracted
+from astrobnn.plugins.lsbg.leftovers import Leftovers, find_leftovers
 from astrobnn.plugins.lsbg.locate import clearest, guess, locate
-from astrobnn.plugins.lsbg.ownership import Leftovers, find_leftovers
+from astrobnn.plugins.lsbg.residual import Residual
 from astrobnn.plugins.lsbg.structure_prior import Doubt
 from astrobnn.running.fitting import rough_optimum
 from astrobnn.scene.rendering import model_images
@@ -52,20 +54,22 @@ def mask_neighbours(plan: Plan) -> Masked:
     observation, segments = plan.observation, _segments(plan)
     label = segments.giant()
     # Counts would no longer be Poisson's with something subtracted.
-    if not label or any(band.gain for band in observation.bands):
-        return _mask(plan, segments)
-    lead = segments.smooth.band.band
-    alone = _with_masks(
-        observation, {lead: segments.all_but(label) | grown(segments.labels, [segments.target])}
+    if label and not any(band.gain for band in observation.bands):
+        return _mask_beside(label, plan, segments)
+    return _mask(plan, segments)
+
+
+def _mask_beside(label: int, plan: Plan, segments: Segments) -> Masked:
+    """Fit the giant that has this label and the target in turn, twice."""
+    observation, lead = plan.observation, segments.smooth.band.band
+    others, target = segments.all_but(label), grown(segments.labels, [segments.target])
+    giant = Giant.fit(
+        plan, _with_masks(observation, {lead: others | target}), segments.guess(label)
     )
-    giant = Giant.fit(plan, alone, segments.guess(label))
     first = _mask(without := giant.taken_from(plan), _segments(without))
     # With the target subtracted instead of masked, the giant's wing can be fitted under it too.
-    target = model_images(plan.scene[:1], first.fit.values, observation)
-    others = segments.all_but(label) & ~grown(segments.labels, [segments.target])
-    giant = Giant.fit(
-        plan, _with_masks(subtracted(observation, target), {lead: others}), giant.values
-    )
+    rest = subtracted(observation, model_images(plan.scene[:1], first.fit.values, observation))
+    giant = Giant.fit(plan, _with_masks(rest, {lead: others & ~target}), giant.values)
     masked = _mask(without := giant.taken_from(plan), _segments(without))
     return masked._replace(plan=replace(masked.plan, noise=replace(plan.noise, crowded=True)))
 
@@ -74,24 +78,27 @@ def _segments(plan: Plan) -> Segments:
     return Segments.of(Smoother(clearest(plan.observation)))
 
 
+def _pilot(plan: Plan, lead: Observation, mask: np.ndarray) -> Plan:
+    """The plan with a mask that is on the clearest band, and with a start from what that leaves."""
+    blob = locate(replace(lead, mask=lead.mask | mask))
+    masked = _with_masks(plan.observation, {lead.band: mask})
+    found = replace(masked, position=tuple(lead.to_first @ (blob.x, blob.y, 1)))
+    return replace(plan, observation=masked, start=Anchor(guess(found)))
+
+
+def _centre_under(plan: Plan, lead: Observation, mask: np.ndarray) -> tuple[float, float, float]:
+    """The centre that a fit under such a mask finds, and how far off that could be."""
+    best = rough_optimum(_pilot(plan, lead, mask))
+    variances = dict(zip(best.problem.chart.free, best.covariance.diagonal(), strict=True))
+    error = np.sqrt(variances.get("x_0", 0) + variances.get("y_0", 0))
+    doubt = max(3 * error, LOPSIDED * best.values["r_eff_pix"]) / lead.pixel_size
+    return *lead.from_first(best.values["x_0"], best.values["y_0"]), doubt
+
+
 def _mask(plan: Plan, segments: Segments) -> Masked:
     observation, lead = plan.observation, segments.smooth.band
-
-    def pilot_under(mask: np.ndarray) -> Plan:
-        blob = locate(replace(lead, mask=lead.mask | mask))
-        masked = _with_masks(observation, {lead.band: mask})
-        found = replace(masked, position=tuple(lead.to_first @ (blob.x, blob.y, 1)))
-        return replace(plan, observation=masked, start=Anchor(guess(found)))
-
-    def centre_under(mask: np.ndarray) -> tuple[float, float, float]:
-        best = rough_optimum(pilot_under(mask))
-        variances = dict(zip(best.problem.chart.free, best.covariance.diagonal(), strict=True))
-        error = np.sqrt(variances.get("x_0", 0) + variances.get("y_0", 0))
-        doubt = max(3 * error, LOPSIDED * best.values["r_eff_pix"]) / lead.pixel_size
-        return *lead.from_first(best.values["x_0"], best.values["y_0"]), doubt
-
-    first = first_mask(segments, centre_under)
-    pilot = pilot_under(first.mask)
+    first = first_mask(segments, partial(_centre_under, plan, lead))
+    pilot = _pilot(plan, lead, first.mask)
     smoothers = {lead.band: segments.smooth}
     if first.final.any():
         observation, smoothers = _with_masks(observation, {lead.band: first.final}), {}
@@ -118,7 +125,7 @@ def _mask(plan: Plan, segments: Segments) -> Masked:
 def _leftovers(smooth: Smoother, target: np.ndarray, fit: Optimum, known: np.ndarray) -> Leftovers:
     residual = smooth.band.data - target
     residual -= fit_plane(residual, smooth.band.weight * ~known)
-    return find_leftovers(smooth, residual, target, fit.values, known)
+    return find_leftovers(smooth, Residual.of(smooth, residual, target, fit.values, known))
 
 
 def _settled(old: Observation, new: Observation, target: np.ndarray) -> bool:
