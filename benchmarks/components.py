@@ -63,7 +63,7 @@ def colours():
     rows = []
     for name, fields in (("White noise", None), ("Legacy Surveys sky", legacy)):
         rng = np.random.default_rng([SEED, 3])
-        images, truths = zip(*(three_bands(rng, fields) for _ in range(capped(400))), strict=True)
+        images, truths = zip(*(three_bands(rng, fields) for _ in range(capped(100))), strict=True)
         result = score(images, truths)
         singles = [
             score([each[band] for each in images[:40]], truths[:40]).records["r_eff"]
@@ -134,7 +134,7 @@ def nuclei():
             truth,
         )
 
-    images, truths, rows = *mocks(make, 1000, 4), []
+    images, truths, rows = *mocks(make, 300, 4), []
     for name, count, keywords in (
         ("Default", 1000, {}),
         ("`nucleus=True`", 300, {"nucleus": True}),

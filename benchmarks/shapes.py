@@ -193,9 +193,9 @@ def costs(images, settings):
 def cost():
     default = {"Default": {}}
     cases = {
-        "`survey`, 64²": (survey(100)[0], default | {"Plain": PLAIN}),
+        "`survey`, 64²": (survey(40)[0], default | {"Plain": PLAIN}),
         "`deep`, 64²": (mocks(galaxy_mocks.deep, 40)[0], default),
-        f"`spiral`, {SIZE}²": (shapes("spiral", "white", 40)[0], default),
+        f"`spiral`, {SIZE}²": (shapes("spiral", "white", 8)[0], default),
     }
     # JAX takes its number of threads from the cores that a process has when it first computes.
     one_core, rows = (0, {min(os.sched_getaffinity(0))}), []

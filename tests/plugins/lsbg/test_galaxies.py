@@ -43,7 +43,9 @@ def test_derived_columns_match_galsim():
     image = galaxy(flux=2.5e6)
     medians = {
         name: numbers[0]
-        for name, numbers in astrobnn.fit(image, nucleus=False).percentiles().items()
+        for name, numbers in astrobnn.fit(image, structure=False, nucleus=False)
+        .percentiles()
+        .items()
     }
     profile, angle = sersic(TRUTH | {"flux": 2.5e6}), np.radians(35)
 
