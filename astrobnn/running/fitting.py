@@ -56,7 +56,7 @@ def rough_optimum(plan: Plan, beside: Optimum | None = None) -> Optimum:
 
     Its cost can be compared with that of the fit which it is made `beside`, on the same pixels.
     """
-    start, bins = plan.start, beside and _scene_likelihood(beside).bands[0].focus
+    start, bins = plan.start, _scene_likelihood(beside).bands[0].focus if beside else None
     for _ in range(REGRIDS):
         likelihood = replace(_likelihood(plan, start, exact=False), binned_on=bins)
         problem = Problem(likelihood, _priors(plan), chart_of(plan, start.values))

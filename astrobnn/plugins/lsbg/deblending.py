@@ -169,7 +169,7 @@ def _with_opposites(labels: np.ndarray, significance: np.ndarray, target: int) -
     Rings, arms and the ends of bars have as much light on the far side. Neighbours seldom do.
     """
     light = significance * (labels > 0)
-    y, x = np.unravel_index(np.argmax(light * (labels == target)), labels.shape)
+    y, x = divmod(int(np.argmax(light * (labels == target))), labels.shape[1])
     patches = ndimage.label(labels > 0)[0]
     light = light * (patches == patches[y, x])
     whole, mirrored = (
