@@ -13,6 +13,7 @@ from scipy import linalg, special
 
 from astrobnn.contract.likelihood import Modes
 from astrobnn.contract.scene import Variance
+from astrobnn.inference.marginal import prior_covariance
 
 #: The chance that noise alone calls for an optional term, in each term's test.
 FALSE_ALARM = 0.004
@@ -64,13 +65,6 @@ def _inverse(matrix: np.ndarray) -> np.ndarray:
     return root.T @ root
 
 
-def _covariance(strengths: Mapping[Variance, float], size: int) -> np.ndarray:
-    total = np.zeros((size, size))
-    for term, strength in strengths.items():
-        total[term.modes, term.modes] += strength * term.shape
-    return total
-
-
 def _power(term: Variance, pull: np.ndarray) -> float:
     """The power in a term's best modes, over its strength squared."""
     modes = term.shape @ pull
@@ -98,7 +92,7 @@ class _Seen:
 
     def without(self, strengths: Mapping[Variance, float]) -> _Seen:
         """The same, once terms of these strengths are counted as noise."""
-        prior = _covariance(strengths, len(self.gram))
+        prior = prior_covariance(strengths, len(self.gram))
         used = np.flatnonzero(prior.diagonal())
         prior, gram = prior[np.ix_(used, used)], self.gram[used]
         posterior = np.linalg.solve(np.eye(len(used)) + prior @ gram[:, used], prior)
@@ -133,12 +127,14 @@ class _Seen:
             [(term.typical, term.firmness, term.granted, term.most) for term in terms]
         ).T
         now = np.array([start.get(t.name) or t.typical or self._first_strength(t) for t in terms])
-        widest = _covariance(dict(zip(terms, now, strict=True)), span.stop).diagonal()[span] * 1e7
+        widest = (
+            prior_covariance(dict(zip(terms, now, strict=True)), span.stop).diagonal()[span] * 1e7
+        )
         ridge = self.ridge[span] + 1 / np.where(widest > 0, widest, 1)
         noise = _inverse(self.gram[span, span] + np.diag(ridge))
         measured = noise @ self.overlap[span]
         for _ in range(STEPS):
-            prior = _covariance(dict(zip(terms, now, strict=True)), span.stop)[span, span]
+            prior = prior_covariance(dict(zip(terms, now, strict=True)), span.stop)[span, span]
             precision = _inverse(noise + prior)
             pull, pairs = precision @ measured, list(zip(terms, own, strict=True))
             power = now * [_power(term, pull[at]) for term, at in pairs]

@@ -9,16 +9,17 @@ import numpy as np
 from scipy import linalg
 
 from astrobnn.contract.likelihood import Block, Modes
+from astrobnn.contract.scene import Variance
 
 #: A direction in which the prior allows less than this share of the noise's power is left out.
 WEAKEST = 0.005
 
 
-def covariance_of(modes: Modes, strengths: Mapping[str, float]) -> np.ndarray:
-    """The prior covariance of the modes. A term with no strength yet has its typical one."""
-    total = np.zeros((len(modes.columns),) * 2)
-    for term in modes.variances:
-        if strength := strengths.get(term.name, term.typical):
+def prior_covariance(strengths: Mapping[Variance, float], size: int) -> np.ndarray:
+    """The covariance of `size` modes, under terms of these strengths."""
+    total = np.zeros((size, size))
+    for term, strength in strengths.items():
+        if strength:
             total[term.modes, term.modes] += strength * term.shape
     return total
 
@@ -44,8 +45,9 @@ class Marginal:
 
     @classmethod
     def of(cls, modes: Modes, strengths: Mapping[str, float]) -> Marginal:
-        """For these strengths of the priors."""
-        covariance = covariance_of(modes, strengths)
+        """For these strengths of the priors. A term with none yet has its typical one."""
+        terms = {term: strengths.get(term.name, term.typical) for term in modes.variances}
+        covariance = prior_covariance(terms, len(modes.columns))
         active = np.flatnonzero(covariance.diagonal() > 0)
         widths = np.sqrt(covariance.diagonal()[active])
         correlation = covariance[np.ix_(active, active)] / np.outer(widths, widths)
