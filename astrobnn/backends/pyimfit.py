@@ -26,6 +26,7 @@ from astrobnn.contract.scene import Field, Noise
 from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
 from astrobnn.images.observation import Observation
+from astrobnn.inference.optimum import Optimum
 from astrobnn.running.fitting import optimize
 
 #: Imfit has one random generator, and one standard output, for the whole process.
@@ -33,9 +34,14 @@ _LOCK = threading.Lock()
 #: Chi² has converged when it changes by this share.
 TOLERANCE = 1e-7
 NOTE = "A pixel bootstrap ignores correlated noise, and takes a prior for its bounds alone."
-NO_FIELDS = "Imfit fits the profiles alone, and leaves out their structure and any faint nucleus."
+NO_FIELDS = (
+    "Imfit fits the profiles alone, and leaves out their structure, any faint nucleus and the "
+    "PSF's error."
+)
 #: A bootstrap is flagged if fewer than this share of its rounds succeed.
 ENOUGH_ROUNDS = 0.9
+#: A round may pass a limit by this share of the prior's width.
+SLACK = 0.01
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,8 @@ class Pyimfit(Estimator):
         assert isinstance(task, HasImfitModel)
         if plan.observation.others:
             raise InputError("pyimfit fits the shape in one band. Name it as reference_band=")
-        notes = [NOTE, NO_FIELDS] if any(c.field.variances for c in plan.scene) else [NOTE]
+        left_out = plan.noise.psf_error or any(c.field.variances for c in plan.scene)
+        notes = [NOTE, NO_FIELDS] if left_out else [NOTE]
         best = optimize(_without_fields(plan))
         # Imfit knows no bands, so amplitudes go by the names that they have in a fit of one.
         amplitudes = {c.amplitude_in(plan.observation.band): c.amplitude_in("") for c in plan.scene}
@@ -77,6 +84,7 @@ class Pyimfit(Estimator):
             rounds = fitter.runBootstrap(self.rounds, ftol=TOLERANCE, seed=seed)
             model = fitter.getModelImage(newParameters=result.params) * _unit(plan.observation)
         rounds = rounds[np.isfinite(rounds).all(1) & rounds.any(1)]
+        rounds = rounds[_allowed(task, rounds, units, best)]
         values = _draws(task, rounds, units, priors, draws, rng)
         estimate = best.estimate({name: values[own] for name, own in names.items()}, rng)
         fits = {band: replace(fit, model=model) for band, fit in estimate.fits.items()}
@@ -91,9 +99,29 @@ class Pyimfit(Estimator):
 
 
 def _without_fields(plan: Plan) -> Plan:
-    """What Imfit can fit of a plan: its profiles, on a flat sky with white noise."""
-    scene = tuple(replace(c, field=Field(0 * c.field.mean)) for c in plan.scene)
+    """What Imfit can fit of a plan: all its profiles alike, on a flat sky with white noise."""
+    scene = tuple(replace(c, field=Field(0 * c.field.mean), neighbor=False) for c in plan.scene)
     return replace(plan, scene=scene, noise=Noise(), start=Anchor(plan.start.values))
+
+
+def _values(task: HasImfitModel, rounds: np.ndarray, units: dict[str, float]) -> Values:
+    """The task's values for rows of Imfit's."""
+    return task.from_imfit(dict(zip(units, (rounds * list(units.values())).T, strict=True)))
+
+
+def _allowed(
+    task: HasImfitModel, rounds: np.ndarray, units: dict[str, float], best: Optimum
+) -> np.ndarray:
+    """Which rounds keep the limits that Imfit cannot be told, such as the order of two radii."""
+    chart, start = best.problem.chart, best.values
+    values = _values(task, rounds, units)
+    # An angle that may go all the way round has no limits.
+    ignored = {
+        name: np.full(len(rounds), start[name])
+        for name in chart.free
+        if name in chart.circular or name not in values
+    }
+    return chart.excess(values | ignored).max(1) < SLACK
 
 
 def _draws(
@@ -108,7 +136,7 @@ def _draws(
     if len(rounds) < 2:
         raise InputError("every bootstrap round failed. Try backend='emcee'")
     chosen = rounds[rng.permutation(np.resize(np.arange(len(rounds)), count))]
-    values = task.from_imfit(dict(zip(units, (chosen * list(units.values())).T, strict=True)))
+    values = _values(task, chosen, units)
     fixed = {name: prior.bounds(values)[0] for name, prior in priors.items() if prior.fixed}
     return values | {name: value * np.ones(count) for name, value in fixed.items()}
 
@@ -161,8 +189,8 @@ def _fitter(
 
     band, unit = plan.observation, _unit(plan.observation)
     first, units = task.to_imfit(start), {}
-    functions: list[dict[str, Any]] = []
-    for function in task.imfit_functions(plan.scene):
+    sets: list[dict[str, Any]] = []
+    for function in (functions := task.imfit_functions(plan.scene)):
         parameters = {}
         for key, name in function.sources.items():
             scale = unit if name in amplitudes else 1
@@ -171,13 +199,14 @@ def _fitter(
             value = float(np.clip(first[name] / scale, low + margin, high - margin))
             parameters[key] = [low, "fixed"] if priors[name].fixed else [value, low, high]
             units[name] = scale
-        functions.append({"name": function.name, "label": "", "parameters": parameters})
-    centre = {key: functions[0]["parameters"].pop(key) for key in ("X0", "Y0")}
-    description = pyimfit.ModelDescription.dict_to_ModelDescription(
-        {"function_sets": [centre | {"function_list": functions}]}
-    )
+        if "X0" in parameters:
+            sets.append({key: parameters.pop(key) for key in ("X0", "Y0")} | {"function_list": []})
+        sets[-1]["function_list"].append(
+            {"name": function.name, "label": "", "parameters": parameters}
+        )
+    description = pyimfit.ModelDescription.dict_to_ModelDescription({"function_sets": sets})
     psf = band.psf and band.psf.kernel(min(max(band.psf.radius - 1, 1), max(band.data.shape)))
-    if psf is not None and all(f["name"] != "PointSource" for f in functions):
+    if psf is not None and all(f.name != "PointSource" for f in functions):
         # Imfit integrates its model over pixels, which the image of a star already includes.
         psf = ndimage.convolve(psf, np.outer(*2 * [np.array([-1, 26, -1]) / 24]), mode="constant")
     fitter = pyimfit.Imfit(description, psf=psf)

@@ -20,9 +20,11 @@ class BandFit:
     target: np.ndarray
     #: The true error of the sky over that of the planned observation.
     noise_scale: float = 1.0
-    #: The sky's slope, which is part of the model, and its structure, which is not.
+    #: The sky's slope, which is part of the model, and its broad structure, which is not.
     sky_slope: Any = 0.0
     sky_structure: Any = 0.0
+    #: The part of the model that is other objects'.
+    neighbors: Any = 0.0
 
 
 @dataclass(frozen=True)

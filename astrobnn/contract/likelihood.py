@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -53,11 +53,48 @@ class Modes:
 
     #: For each datum, from 0 to 1: how clear a view of the background it gives.
     clearness: Any = 1.0
+    #: The data in stretches, each with the indices of the only modes that touch it. Giving them
+    #: saves time when most modes belong to one band.
+    stretches: tuple[tuple[slice, np.ndarray], ...] = ()
+    #: For each owner, the signal-to-noise ratio of its object. Owners that belong to one object
+    #: have the same, and the target's come first.
+    signals: Mapping[str, float] = field(default_factory=dict)
 
     @cached_property
     def gram(self) -> np.ndarray:
         """The products of the columns with each other."""
-        return self.columns @ self.columns.T
+        return self.gram_under(None)
+
+    def gram_under(self, weights: np.ndarray | None) -> np.ndarray:
+        """The same, once each datum of the columns is multiplied by its weight."""
+        if not self.stretches:
+            whole = self.columns if weights is None else self.columns * weights
+            return whole @ whole.T
+        total = np.zeros((len(self.columns),) * 2)
+        for where, rows in self.stretches:
+            part = self.columns[rows, where] * (1 if weights is None else weights[where])
+            total[np.ix_(rows, rows)] += part @ part.T
+        return total
+
+    def combined(self, coefficients: np.ndarray) -> np.ndarray:
+        """What each row of coefficients adds to the data."""
+        if not self.stretches:
+            return coefficients @ self.columns
+        return np.hstack(
+            [coefficients[:, rows] @ self.columns[rows, at] for at, rows in self.stretches]
+        )
+
+    def joined(self, owner: str, columns: np.ndarray, variance: Variance) -> Modes:
+        """These modes and some more, whose prior mean is zero."""
+        added = np.arange(len(columns)) + len(self.columns)
+        where = slice(added[0], added[-1] + 1)
+        return replace(
+            self,
+            columns=np.vstack([self.columns, columns]),
+            variances=(*self.variances, replace(variance, first=variance.first + where.start)),
+            owners={**self.owners, owner: (where, np.zeros(len(columns)))},
+            stretches=tuple((at, np.append(rows, added)) for at, rows in self.stretches),
+        )
 
     def by_component(self, coefficients: np.ndarray) -> dict[str, np.ndarray]:
         """Each component's modes, from rows of all."""
@@ -101,6 +138,10 @@ class Likelihood(ABC):
     @abstractmethod
     def report(self, draws: Values, best: Anchor, coefficients: np.ndarray) -> Estimate:
         """An estimate of these draws, with the images of the best fit and all of its modes."""
+
+    def completed(self, estimate: Estimate) -> Estimate:
+        """An estimate whose modes are drawn, with any parameters that they stand for."""
+        return estimate
 
     @property
     def gaussian(self) -> bool:

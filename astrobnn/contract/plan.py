@@ -23,7 +23,7 @@ class Plan:
     priors: Priors
     chosen: frozenset[str] = frozenset()
 
-    #: The image as it was, if the task has subtracted light that it has modelled in some other way.
+    #: The image as it was, if neighbours were subtracted for a backend that cannot fit them.
     whole: Observation | None = None
 
     #: The model, if the task `Renders`.
@@ -52,6 +52,18 @@ class Plan:
             notes=(*self.notes, *notes),
             diagnostics={**self.diagnostics, **found},
         )
+
+    def without_neighbors(self) -> Plan:
+        """The plan without its neighbours' components and priors. The image is the same."""
+        bands = [band.band for band in self.observation.bands]
+        others = {
+            name
+            for component in self.scene
+            if component.neighbor
+            for name in (*component.columns.values(), *map(component.amplitude_in, bands))
+        }
+        priors = {name: prior for name, prior in self.priors.items() if name not in others}
+        return replace(self, scene=tuple(c for c in self.scene if not c.neighbor), priors=priors)
 
     def only(self, band: Observation) -> Plan:
         """The plan for one band, without the others or their amplitudes."""

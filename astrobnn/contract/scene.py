@@ -103,6 +103,9 @@ class Field:
     mean: np.ndarray = field(default_factory=lambda: np.zeros(0))
     #: A mode that none of these applies to stays at its mean.
     variances: tuple[Variance, ...] = ()
+    #: In a fit of several bands, the prior on each band's departure from the modes that they share.
+    #: Those are the bands' mean, in which each counts by its signal-to-noise ratio squared.
+    departures: tuple[Variance, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,9 +116,13 @@ class Component:
     #: What follows the names of its columns. The target's is empty.
     name: str = ""
     amplitude: str = "flux"
-    #: The parameters that it takes from another component, with that component's name.
+    #: The parameters that it takes from another component, with that component's name. Its
+    #: amplitude may be one of them.
     borrowed: Mapping[str, str] = field(default_factory=dict)
     field: Field = Field()
+    #: Whether it is another object than the target. Its parameters and amplitudes are optimised
+    #: with the target's, and then integrated out as Gaussians. They need priors, but no columns.
+    neighbor: bool = False
 
     @property
     def columns(self) -> dict[str, str]:
@@ -127,7 +134,11 @@ class Component:
 
     def amplitude_in(self, band: str) -> str:
         """The column of its amplitude in a band."""
-        return Key(self.amplitude, self.name, band).column
+        return Key(self.amplitude, self.borrowed.get(self.amplitude, self.name), band).column
+
+    def departures_in(self, band: str) -> str:
+        """The name under which a band's departures from its modes are kept."""
+        return Key("departures", self.name, band).column
 
     def own(self, values: Values) -> Values:
         """Its parameters, under its profile's names, out of those of a whole scene."""
@@ -144,9 +155,10 @@ Scene = tuple[Component, ...]
 
 @dataclass(frozen=True)
 class Noise:
-    """How far the stated errors are trusted."""
+    """How far the stated errors and the PSF are trusted."""
 
-    #: If true, the sky may slope and have structure, and the errors' level is measured.
+    #: If true, the sky may slope and have structure, the errors' level is measured, and bands may
+    #: be slightly out of register.
     measured: bool = False
     #: Whether other sources were found. Fainter ones then count as noise, measurable or not.
     crowded: bool = False
@@ -154,3 +166,5 @@ class Noise:
     known_level: bool = False
     #: The share of the light that a rough fit, which has no fields, should expect to miss.
     uneven: float = 0.0
+    #: The rms relative error of the PSF's width. Its shape and its wings are uncertain in step.
+    psf_error: float = 0.0

@@ -24,6 +24,9 @@ WIDEST = 12, 2.5
 SAMPLINGS = 1 / 8, 64
 #: Samplings that differ by less than this share are the same, as cards are often rounded.
 SAME_SAMPLING = 0.01
+#: The Moffat exponent of a PSF that is given only as a width. Real seeing has from 2.5 to 4.5
+#: (Trujillo et al. 2001). It is drawn out to so many FWHMs, which hold 99.9% of its light.
+SEEING_BETA, SEEING_REACH = 3.0, 5
 
 
 def gaussian_powers(offsets: np.ndarray, width2: float, count: int) -> np.ndarray:
@@ -46,11 +49,14 @@ class PSF:
     integrated
         Whether each sample already integrates a whole pixel of the image. Otherwise it
         integrates its own finer cell, as in Imfit and GALFIT.
+    guessed_wings
+        Whether only its width is known, so that a fit must allow for other wings.
     """
 
     samples: np.ndarray
     oversampling: int = 1
     integrated: bool = False
+    guessed_wings: bool = False
 
     @cached_property
     def _moments(self) -> tuple[float, float, np.ndarray]:
@@ -84,6 +90,15 @@ class PSF:
     def fwhm(self) -> float:
         """That Gaussian's full width at half maximum, in pixels, and at least one."""
         return max(FWHM_PER_SIGMA * math.sqrt(max(np.trace(self.covariance), 0) / 2), 1.0)
+
+    @cached_property
+    def aliasing(self) -> float:
+        """The contrast left at the samples' Nyquist frequency: zero if they are fine enough.
+
+        That of a star on a sample's corner cancels, so it is taken from the core's width.
+        """
+        variance = max(np.trace(self._moments[2]) / 2, 0)
+        return math.exp(-(math.pi**2) * variance / 2)
 
     @property
     def radius(self) -> int:
@@ -139,7 +154,7 @@ def as_psf(
         return psf
     _check_sampling(oversampling)
     if isinstance(psf, Real) or (isinstance(psf, u.Quantity) and psf.isscalar):
-        return _gaussian(psf, pixel_scale)
+        return _seeing(psf, pixel_scale)
     if hasattr(psf, "oversampling") and hasattr(psf, "origin"):
         if len(set(psf.oversampling)) > 1:
             raise InputError("the ImagePSF must have the same oversampling along both axes")
@@ -202,8 +217,8 @@ def _normalised(samples: np.ndarray) -> np.ndarray:
     return samples / samples.sum()
 
 
-def _gaussian(fwhm: Any, pixel_scale: float | None) -> PSF:
-    """A bare FWHM is in arcsec, as a bare pixel scale is. It is the width of a star's image."""
+def _seeing(fwhm: Any, pixel_scale: float | None) -> PSF:
+    """A Moffat profile for the width of a star's image. A bare number is in arcsec."""
     if getattr(fwhm, "unit", None) == u.pix:
         pixels = fwhm.value
     elif pixel_scale is None:
@@ -213,9 +228,11 @@ def _gaussian(fwhm: Any, pixel_scale: float | None) -> PSF:
     if not 0.5 <= pixels <= 100:
         raise InputError(f"the PSF's FWHM is {pixels:.3g} pixels. It must be from 0.5 to 100")
     k = CELLS if pixels < 3 else 1
-    reach = math.ceil(2 * pixels) * k
-    profile = np.exp(-0.5 * (np.arange(-reach, reach + 1) / k * FWHM_PER_SIGMA / pixels) ** 2)
-    return PSF(np.outer(profile, profile), k, integrated=True)
+    reach = math.ceil(SEEING_REACH * pixels) * k
+    half_widths = np.arange(-reach, reach + 1) / k / (pixels / 2)
+    radius2 = half_widths**2 + half_widths[:, None] ** 2
+    profile = (1 + (2 ** (1 / SEEING_BETA) - 1) * radius2) ** -SEEING_BETA
+    return PSF(profile / profile.sum(), k, integrated=True, guessed_wings=True)
 
 
 def _sampled(model: Any) -> PSF:

@@ -8,6 +8,9 @@ from scipy import special
 
 from astrobnn.contract.priors import Priors, Values
 
+#: A bound does not matter to an amplitude that is this many sigmas inside it.
+WELL_INSIDE = 3.0
+
 
 def truncated_normal(
     low: np.ndarray, high: np.ndarray, rng: np.random.Generator
@@ -58,15 +61,30 @@ def _gaussian(gram: np.ndarray, priors: Priors, shapes: Values) -> tuple[np.ndar
     return np.einsum("bij,bj->bi", covariance, pull), covariance
 
 
+def _order(mean: np.ndarray, covariance: np.ndarray, priors: Priors, shapes: Values) -> np.ndarray:
+    """The fixed amplitudes first, and then those that are furthest beyond their bounds.
+
+    The rest can then adjust to them. The first shape decides for all.
+    """
+    first = {name: np.ravel(column)[:1] for name, column in shapes.items()}
+    beyond = np.full(len(priors), np.inf)
+    for i, prior in enumerate(priors.values()):
+        if not prior.fixed:
+            low, high = prior.bounds(first)
+            distance = np.max([low - mean[0, i], mean[0, i] - high])
+            beyond[i] = max(distance / np.sqrt(covariance[0, i, i]), -WELL_INSIDE)
+    return np.argsort(-beyond, kind="stable")
+
+
 def _in_turn(
     gram: np.ndarray, priors: Priors, shapes: Values, choose: Callable[..., np.ndarray]
 ) -> np.ndarray:
-    """Set the fixed amplitudes, and then `choose` each other one from its conditional Gaussian."""
+    """`choose` each amplitude that is not fixed from its Gaussian, given those before it."""
     mean, covariance = _gaussian(gram, priors, shapes)
-    result = np.empty_like(mean)
-    for i, prior in sorted(enumerate(priors.values()), key=lambda item: not item[1].fixed):
-        (low, high), variance = prior.bounds(shapes), covariance[:, i, i]
-        value = low if prior.fixed else choose(mean[:, i], np.sqrt(variance), low, high)
+    result, listed = np.empty_like(mean), list(priors.values())
+    for i in _order(mean, covariance, priors, shapes):
+        (low, high), variance = listed[i].bounds(shapes), covariance[:, i, i]
+        value = low if listed[i].fixed else choose(mean[:, i], np.sqrt(variance), low, high)
         result[:, i] = np.minimum(np.maximum(value, low), high)
         slope = covariance[:, :, i] / variance[:, None]
         mean = mean + slope * (result[:, i] - mean[:, i])[:, None]

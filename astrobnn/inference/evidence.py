@@ -44,14 +44,11 @@ def tune(
     fore = [term for term in modes.variances if not term.background and term not in fixed]
     found: Strengths = {}
     if back:
-        columns = modes.columns * modes.clearness
-        seen = _Seen.of(
-            columns, columns @ columns.T, residual * modes.clearness, tangents * modes.clearness
-        )
+        seen = _Seen.of(modes, residual, tangents, modes.clearness + np.zeros(residual.size))
         generous = {term: max(BENEFIT * term.typical, start.get(term.name, 0)) for term in fore}
         found = seen.without(fixed | generous).strengths(back, start)
     if fore:
-        seen = _Seen.of(modes.columns, modes.gram, residual, tangents)
+        seen = _Seen.of(modes, residual, tangents, None)
         others = {term: found[term.name] for term in back if found[term.name]}
         found |= seen.without(fixed | others).strengths(fore, start)
     return found
@@ -82,13 +79,16 @@ class _Seen:
 
     @classmethod
     def of(
-        cls, columns: np.ndarray, gram: np.ndarray, residual: np.ndarray, tangents: np.ndarray
+        cls, modes: Modes, residual: np.ndarray, tangents: np.ndarray, weights: np.ndarray | None
     ) -> _Seen:
+        """With `weights`, each datum counts for that share of what its error allows."""
+        gram, each = (modes.gram, 1.0) if weights is None else (modes.gram_under(weights), weights)
+        residual, tangents = residual * each, tangents * each
         sizes = np.linalg.norm(tangents, axis=1, keepdims=True)
         fitted = linalg.orth((tangents / np.where(sizes > 0, sizes, 1)).T, 1e-4)
-        lost = columns @ fitted
-        ridge = 1e-9 * gram.diagonal()
-        return cls(gram - lost @ lost.T, columns @ residual - lost @ (residual @ fitted), ridge)
+        lost = modes.columns @ (fitted.T * each).T
+        overlap = modes.columns @ (residual * each) - lost @ (residual @ fitted)
+        return cls(gram - lost @ lost.T, overlap, 1e-9 * gram.diagonal())
 
     def without(self, strengths: Mapping[Variance, float]) -> _Seen:
         """The same, once terms of these strengths are counted as noise."""

@@ -9,12 +9,13 @@ from scipy import special
 
 from astrobnn.inference.optimum import Optimum
 from astrobnn.inference.problem import Problem, Sample
-from astrobnn.inference.proposals import Mixture, Student, adapted, effective, laplace
+from astrobnn.inference.proposals import Mixture, Student, adapted, effective, laplace, log_parts
 
 #: Above this Pareto shape, the weights cannot be trusted.
 WORST_K = 0.7
-#: Rounds of drawing and adapting, at most.
-ROUNDS = 8
+#: Rounds of drawing and adapting, at most. Each may draw up to this many times the effective draws
+#: wanted, or this share of all the draws so far.
+ROUNDS, LARGEST_ROUND, GROWTH = 13, 1.5, 0.35
 #: The first round is this share of the effective draws wanted, and at least so many draws.
 FIRST_SHARE, FEWEST_FIRST = 0.8, 128
 #: With fewer draws than this that the posterior allows, there is nothing to adapt to.
@@ -59,6 +60,8 @@ class Weighted:
     weights: np.ndarray
     ess: float
     pareto_k: float
+    #: What the last round drew from.
+    proposals: Mixture
 
 
 def importance_sample(best: Optimum, wanted: float, rng: np.random.Generator) -> Weighted:
@@ -69,12 +72,12 @@ def importance_sample(best: Optimum, wanted: float, rng: np.random.Generator) ->
     problem, first = best.problem, laplace(best)
     proposals: Mixture = [(first, 1)]
     size = max(int(FIRST_SHARE * wanted), FEWEST_FIRST)
-    tried: list[tuple[Student, int]] = []
-    points, samples = np.empty((0, len(best.point))), []
+    tried: Mixture = []
+    points, samples, mixture = np.empty((0, len(best.point))), [], np.empty(0)
     for _ in range(ROUNDS):
         new = []
         for proposal, share in proposals:
-            drawn, count = _allowed(problem, proposal, int(size * share), rng)
+            drawn, count = _allowed(problem, proposal, max(int(size * share), 1), rng)
             new.append(drawn)
             tried.append((proposal, count))
         samples.append(problem.sample(np.vstack(new), rng))
@@ -83,7 +86,7 @@ def importance_sample(best: Optimum, wanted: float, rng: np.random.Generator) ->
         if np.isfinite(log_density).sum() < FEWEST_FINITE:
             weights, ess, k = np.zeros(len(points)), 0.0, np.inf
             break
-        mixture = np.logaddexp.reduce([np.log(n) + p.log_density(points) for p, n in tried])
+        mixture = _mixed(tried, len(proposals), points, mixture)
         weights, k = pareto_smooth(log_density - mixture)
         ess = effective(weights)
         if ess >= wanted and k < WORST_K:
@@ -92,13 +95,22 @@ def importance_sample(best: Optimum, wanted: float, rng: np.random.Generator) ->
         size = _next_size(wanted, ess, len(points))
     values = {name: np.concatenate([s.values[name] for s in samples]) for name in problem.priors}
     whole = Sample(values, log_density, np.vstack([sample.explained for sample in samples]))
-    return Weighted(points, whole, weights, ess, k)
+    return Weighted(points, whole, weights, ess, k, proposals)
+
+
+def _mixed(tried: Mixture, new: int, points: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The log density of all proposals, given that of all but the `new` ones at the old points."""
+    old = np.logaddexp.reduce([known, *log_parts(tried[-new:], points[: len(known)])])
+    return np.append(old, np.logaddexp.reduce(log_parts(tried, points[len(known) :])))
 
 
 def _next_size(wanted: float, ess: float, drawn: int) -> int:
     """Draws enough to reach `wanted` at the rate so far, in whole batches of the renderer."""
-    need = 1.1 * (wanted - ess) * drawn / ess
-    return 32 * int(np.clip(need, 0.3 * wanted, 1.5 * wanted) // 32 + 1)
+    # With enough of them, what is wanting is a better tail, which takes many more.
+    need = 1.1 * (wanted - ess) * drawn / ess if ess < wanted else GROWTH * drawn
+    return 32 * int(
+        np.clip(need, 0.3 * wanted, max(LARGEST_ROUND * wanted, GROWTH * drawn)) // 32 + 1
+    )
 
 
 def _allowed(

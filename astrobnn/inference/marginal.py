@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -60,7 +61,7 @@ class Marginal:
         seen = linalg.solve_triangular(np.linalg.cholesky(precision), seen.T, lower=True).T
         to_modes = np.zeros((len(covariance), root.shape[1]))
         to_modes[active] = root @ np.hstack([seen, axes[:, rank:]])
-        explain = to_modes[active, :rank].T @ modes.columns[active]
+        explain = modes.combined(to_modes[:, :rank].T)
         return cls(explain, to_modes[:, :rank], to_modes[:, rank:])
 
     def products(self, rows: np.ndarray) -> np.ndarray:
@@ -74,15 +75,23 @@ class Marginal:
         gram = np.zeros((count, len(blocks), len(blocks)))
         explained = np.empty((count, len(blocks), len(self.explain)))
         for i, (where, rows) in enumerate(blocks):
-            explained[:, i] = rows @ self.explain[:, where].T
             for j, other in enumerate(blocks[: i + 1]):
                 if other.where == where:
                     gram[:, i, j] = gram[:, j, i] = np.vecdot(rows, other.rows)
                 elif other.where == slice(None):
                     gram[:, i, j] = gram[:, j, i] = np.vecdot(rows, other.rows[:, where])
+        # Reading `explain` is what takes the time, so blocks on the same data go through together.
+        for where, group in itertools.groupby(enumerate(blocks), lambda pair: pair[1].where):
+            indices, rows = zip(*((i, block.rows) for i, block in group), strict=True)
+            product = np.vstack(rows) @ self.explain[:, where].T
+            ends = np.cumsum([len(each) for each in rows])
+            for i, part in zip(indices, np.split(product, ends[:-1]), strict=True):
+                explained[:, i] = part
         return gram - explained @ explained.swapaxes(1, 2), explained
 
-    def draw(self, explained: np.ndarray, where: slice, rng: np.random.Generator) -> np.ndarray:
+    def draw(
+        self, explained: np.ndarray, where: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         """Draws of some modes from their posterior, for rows of what they explain."""
         seen, unseen = self.to_modes[where], self.unseen[where]
         root = _pivoted_root(seen @ seen.T + unseen @ unseen.T, 1e-14)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from astrobnn import flags
 from astrobnn.contract.chart import Chart
 from astrobnn.contract.estimate import Estimate
-from astrobnn.contract.likelihood import Anchor
+from astrobnn.contract.likelihood import Anchor, Block
 from astrobnn.contract.parameters import Values
 from astrobnn.errors import InputError
-from astrobnn.inference.problem import Problem
+from astrobnn.inference.problem import Problem, superpose
 
 #: The finite-difference step. Single precision leaves its differences about three digits.
 STEP = 2e-3
@@ -27,6 +28,29 @@ def stencil(chart: Chart, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A point and its neighbour along each coordinate, and how far away those are."""
     steps = np.maximum(STEP * np.minimum(chart.width, 1), 1e-5 * np.abs(point))
     return point + np.vstack([0 * steps, np.diag(steps)]), steps
+
+
+class Tangents(NamedTuple):
+    """A model, and the ways in which the sampled parameters can change it."""
+
+    model: np.ndarray
+    #: Its derivative along each coordinate, at fixed amplitudes.
+    slopes: np.ndarray
+    #: The image of a unit of each amplitude, and whether that depends on the coordinates.
+    units: np.ndarray
+    shaped: list[bool]
+
+
+def tangents(problem: Problem, point: np.ndarray, values: Values) -> Tangents:
+    """The model at a point of the chart, with the amplitudes among these values."""
+    likelihood, size = problem.likelihood, problem.likelihood.data.size
+    points, steps = stencil(problem.chart, point)
+    blocks = likelihood.design(problem.chart.decode(points)[0])
+    amplitudes = np.tile([values[name] for name in likelihood.amplitudes], (len(points), 1))
+    models = superpose(blocks, amplitudes, size)
+    units = superpose([Block(at, rows[:1]) for at, rows in blocks], np.eye(len(blocks)), size)
+    shaped = [len(block.rows) > 1 for block in blocks]
+    return Tangents(models[0], (models[1:] - models[0]) / steps[:, None], units, shaped)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,16 +135,15 @@ class Optimum:
 
         Passing what `Problem.sample` found `explained` for them saves rendering them again.
         """
-        problem, modes = self.problem, {}
-        owners = problem.likelihood.modes.owners
-        if owners and explained is None:
-            explained = problem.explained(draws)
-        for name, (where, mean) in owners.items():
-            assert explained is not None
-            modes[name] = mean + problem.marginal.draw(explained, where, rng)
-        estimate = replace(
-            problem.likelihood.report(draws, self.anchor, self.coefficients), modes=modes
-        )
+        problem, likelihood = self.problem, self.problem.likelihood
+        estimate = likelihood.report(draws, self.anchor, self.coefficients)
+        if likelihood.modes.owners:
+            explained = problem.explained(draws) if explained is None else explained
+            owned = np.r_[tuple(where for where, _ in likelihood.modes.owners.values())]
+            coefficients = np.zeros((len(explained), owned.max() + 1))
+            coefficients[:, owned] = problem.marginal.draw(explained, owned, rng)
+            modes = likelihood.modes.by_component(coefficients)
+            estimate = likelihood.completed(replace(estimate, modes=modes))
         if self.converged:
             return estimate
         return estimate.adding([flags.NOT_CONVERGED], ["The best fit did not come to rest."])

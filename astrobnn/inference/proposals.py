@@ -1,19 +1,31 @@
-"""What importance sampling draws from: mixtures of Student's t, which follow the posterior."""
+"""What samplers propose from: mixtures of Student's t, which follow the posterior."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import special
 
 from astrobnn.inference.optimum import Optimum
 
-#: Degrees of freedom of a proposal. Its tails must be heavier than the posterior's.
+#: Degrees of freedom of a proposal, whose tails must be heavier than the posterior's. It has as
+#: many as it has dimensions if that is more, or most of its draws would be in those tails.
 FREEDOM = 8
+#: Up to so many dimensions, a few hundred points of a lattice cover more evenly than chance does,
+#: and a few hundred draws can show how a posterior curves.
+FEW_DIMENSIONS = 12
 #: Weights are tempered until this many are effective, so that a few cannot steer a proposal.
 STEADY = 60
+#: A mixture has at most so many parts, each of which needs so many effective draws a dimension.
+MOST_PARTS, DRAWS_PER_DIMENSION = 8, 3
+#: Steps of expectation and maximisation that fit it.
+EM_STEPS = 5
+#: One proposal for all of the draws keeps this share, in case the parts leave gaps.
+BROAD_SHARE = 0.2
+#: A covariance is blended with so many draws' worth of a wider one, and is then widened this much.
+PRIOR_DRAWS, WIDENING = 3, 1.1
 
 
 @cache
@@ -23,6 +35,11 @@ def _lattice_steps(size: int) -> np.ndarray:
     return np.sqrt(primes[:size])
 
 
+def _lattice(count: int, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Rows of uniform numbers, from a randomly shifted lattice."""
+    return (rng.random(size) + np.outer(np.arange(count), _lattice_steps(size))) % 1
+
+
 @dataclass(frozen=True)
 class Student:
     """A multivariate t distribution, from its mean and the Cholesky factor of its scale."""
@@ -30,22 +47,40 @@ class Student:
     mean: np.ndarray
     root: np.ndarray
 
-    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Rows of draws from a randomly shifted lattice, which covers more evenly than chance."""
-        steps = _lattice_steps(len(self.mean) + 1)
-        u = ((rng.random(len(steps)) + np.outer(np.arange(count), steps)) % 1).clip(1e-12)
-        chi2 = special.chdtri(FREEDOM, u[:, :1])
-        return self.mean + special.ndtri(u[:, 1:]) @ self.root.T / np.sqrt(chi2 / FREEDOM)
+    @property
+    def freedom(self) -> int:
+        """Its degrees of freedom."""
+        return max(FREEDOM, len(self.mean))
+
+    @cached_property
+    def _inverse_root(self) -> np.ndarray:
+        return np.linalg.inv(self.root)
+
+    def whitened(self, points: np.ndarray) -> np.ndarray:
+        """Rows of points, in the coordinates in which it is round and of unit scale."""
+        return (points - self.mean) @ self._inverse_root.T
+
+    def sample(self, count: int, rng: np.random.Generator, evenly: bool = True) -> np.ndarray:
+        """Rows of draws. Unless they are spread `evenly`, they are independent."""
+        size = len(self.mean) + 1
+        on_lattice = evenly and len(self.mean) <= FEW_DIMENSIONS
+        u = (_lattice(count, size, rng) if on_lattice else rng.random((count, size))).clip(1e-12)
+        chi2 = special.chdtri(self.freedom, u[:, :1])
+        return self.mean + special.ndtri(u[:, 1:]) @ self.root.T / np.sqrt(chi2 / self.freedom)
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """Up to a constant that depends on the dimension alone."""
-        z = (points - self.mean) @ np.linalg.inv(self.root).T
-        power = (FREEDOM + len(self.mean)) / 2
-        return -power * np.log1p(np.vecdot(z, z) / FREEDOM) - np.log(np.diag(self.root)).sum()
+        z, power = self.whitened(points), (self.freedom + len(self.mean)) / 2
+        return -power * np.log1p(np.vecdot(z, z) / self.freedom) - np.log(np.diag(self.root)).sum()
 
 
 #: Proposals, each with its share of the draws.
 Mixture = list[tuple[Student, float]]
+
+
+def log_parts(mixture: Mixture, points: np.ndarray) -> np.ndarray:
+    """The log density that each part of a mixture adds at some points, as (part, point)."""
+    return np.array([np.log(share) + part.log_density(points) for part, share in mixture])
 
 
 def effective(weights: np.ndarray) -> float:
@@ -63,22 +98,50 @@ def laplace(best: Optimum) -> Student:
 
 
 def adapted(start: Student, points: np.ndarray, log_weights: np.ndarray) -> Mixture:
-    """Proposals that follow weighted draws: one for all of them, and one for each end."""
-    weights = np.exp(log_weights - log_weights.max())
-    while effective(weights) < min(STEADY, np.count_nonzero(weights) / 2):
+    """Proposals that follow weighted draws: one for all of them, and some along their curve."""
+    weights, size = np.exp(log_weights - log_weights.max()), len(start.mean)
+    while effective(weights) < min(max(STEADY, 4 * size), np.count_nonzero(weights) / 2):
         weights = weights**0.8
-    # A curved posterior is covered by cutting it where the first proposal is most wrong.
-    z = (points - start.mean) @ np.linalg.inv(start.root).T
+    counts = weights > 1e-4 * weights.mean()
+    points, weights = points[counts], weights[counts]
+    whole = _matched(start, points, weights)
+    parts = min(int(effective(weights) / (DRAWS_PER_DIMENSION * size)), MOST_PARTS)
+    if parts < 2 or size > FEW_DIMENSIONS:
+        return [(whole, 1)]
+    shares = _slices(start, points, weights, parts)
+    for _ in range(EM_STEPS):
+        owned = [own for own in shares * weights if own.sum() > 1e-3 * weights.sum()]
+        mixture = [(_matched(start, points, own), own.sum() / weights.sum()) for own in owned]
+        shares = special.softmax(log_parts(mixture, points), 0)
+    # The ends of a posterior are where a proposal is too thin, so small parts get extra draws.
+    rest = 1 - BROAD_SHARE
+    return [(whole, BROAD_SHARE), *((p, rest * (s + 1 / len(mixture)) / 2) for p, s in mixture)]
+
+
+def _slices(start: Student, points: np.ndarray, weights: np.ndarray, parts: int) -> np.ndarray:
+    """Which of equal parts each point is in, once they are cut where `start` is most wrong."""
+    z = start.whitened(points)
     direction = np.linalg.eigh((z.T * weights * np.vecdot(z, z)) @ z)[1][:, -1]
-    order = np.argsort(z @ direction)
-    quantile = np.empty(len(points))
+    order, quantile = np.argsort(z @ direction), np.empty(len(points))
     quantile[order] = np.cumsum(weights[order]) / weights.sum()
-    mixture = []
-    for low, high, share in ((0, 1, 0.5), (0, 0.25, 0.25), (0.75, 1, 0.25)):
-        part = weights * ((quantile >= low) & (quantile <= high + 1e-9))
-        if part.any():
-            mean, count = part @ points / part.sum(), effective(part)
-            scatter = ((points - mean).T * part) @ (points - mean) / part.sum()
-            blend = (count * scatter + 4 * start.root @ start.root.T) / (count + 2)
-            mixture.append((Student(mean, np.linalg.cholesky(blend)), share))
-    return mixture
+    return 1.0 * (
+        np.minimum((quantile * parts).astype(int), parts - 1) == np.arange(parts)[:, None]
+    )
+
+
+def _matched(start: Student, points: np.ndarray, weights: np.ndarray) -> Student:
+    """A proposal with the mean and covariance of weighted draws, as far as they tell them."""
+    z, count, size = start.whitened(points), effective(weights), len(start.mean)
+    mean = weights @ z / weights.sum()
+    variances, axes = np.linalg.eigh(((z - mean).T * weights) @ (z - mean) / weights.sum())
+    if size > FEW_DIMENSIONS:
+        # Chance alone spreads the eigenvalues this far (Marchenko & Pastur 1967). Following that
+        # noise in many dimensions would cost far more than it could gain.
+        spread, typical = np.sqrt(size / count), max(np.median(variances), 1)
+        by_chance = np.abs(np.sqrt(np.abs(variances) / typical) - 1) < spread
+        variances = np.where(by_chance, typical, variances)
+    else:
+        variances = WIDENING * variances
+    variances = (count * variances + PRIOR_DRAWS) / (count + PRIOR_DRAWS)
+    root = start.root @ np.linalg.cholesky((axes * variances) @ axes.T)
+    return Student(start.mean + start.root @ mean, root)

@@ -6,17 +6,18 @@ the evidence, fits the shape with the modes marginalised, and measures the noise
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from astrobnn.contract.chart import Chart
-from astrobnn.contract.likelihood import Anchor, Block, Likelihood
+from astrobnn.contract.likelihood import Anchor, Likelihood
 from astrobnn.contract.parameters import Values
 from astrobnn.contract.priors import Priors
 from astrobnn.inference.evidence import tune
-from astrobnn.inference.optimum import Optimum, descend, evaluate, stencil
+from astrobnn.inference.optimum import Optimum, descend, evaluate, tangents
 from astrobnn.inference.problem import Problem, Ridge, superpose
 
 #: Rounds at most. A Sérsic galaxy takes one or two, and a bright spiral five to ten.
@@ -45,13 +46,14 @@ def find_optimum(
 ) -> Optimum:
     """The best fit, from a likelihood that is anchored near it.
 
-    The anchor's modes stay where they are for as long as the model is linear in them. A best fit
+    An object's modes stay where they are for as long as the model is linear in them. A best fit
     in which they multiply the light has too much of it, as that makes them cheaper, and a faint
     object can take any amount from the sky.
 
     `rival` is a shape to try as well. It is taken if a few steps from it beat the anchor's fit.
     """
-    share, last_drift, bent = 1.0, np.inf, False
+    share, last_drift = 1.0, np.inf
+    bent: set[str] = set()
     for _ in range(ROUNDS):
         start = likelihood.anchor.values
         problem = Problem(likelihood, priors, chart_at(start))
@@ -63,18 +65,26 @@ def find_optimum(
             best = descend(other) if other.cost < best.cost - 1 else best
             rival = None
         noise = likelihood.measure_noise(*_what_is_left(best))
-        drift, bend = near.drift(best), near.bend(best) / near.tolerance
-        bent = bent or (bend > 1 and (drift < 1 or near.signal > FAINT))
-        drift = max(drift, bend * bent)
+        drift = settling = near.drift(best)
+        for signal, owners in near.objects.items():
+            bend = near.bend(best, owners, signal) / _tolerance(signal)
+            if owners & bent or (bend > 1 and (settling < 1 or signal > FAINT)):
+                bent, drift = bent | owners, max(drift, bend)
         if drift < 1 and likelihood.noise_change(noise) < NOISE_TOLERANCE:
             return best
         # A drift that grows is an oscillation about the optimum, which shorter moves end.
         share = max(share / 2, 0.25) if drift > last_drift else min(1.3 * share, 1)
         last_drift = max(drift, 1)
-        modes = best.anchor.modes if bent else likelihood.anchor.modes
+        modes = {**likelihood.anchor.modes, **{name: best.anchor.modes[name] for name in bent}}
         goal = Anchor(best.values, modes, {**problem.strengths, **noise})
         likelihood = likelihood.moved(_towards(problem, goal, share))
     return replace(best, converged=False)
+
+
+def settle(problem: Problem, values: Values) -> Optimum:
+    """The best fit of a problem whose anchor and strengths are right already, from near it."""
+    here = evaluate(problem, values)
+    return descend(_on_ridge(here, _Neighbourhood.of(problem).signal))
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,64 +94,73 @@ class _Neighbourhood:
     likelihood: Likelihood
     model: np.ndarray
     tangents: np.ndarray
-    #: The signal-to-noise ratio of the components that have a shape.
+    #: The signal-to-noise ratio of the target, or else of all the components that have a shape.
     signal: float
     #: The image of each amplitude that has no shape, by its name.
     flat: dict[str, np.ndarray]
 
     @classmethod
     def of(cls, problem: Problem) -> _Neighbourhood:
-        likelihood, chart, size = problem.likelihood, problem.chart, problem.likelihood.data.size
-        points, _ = stencil(chart, chart.encode(chart.inside(likelihood.anchor.values)))
-        blocks = likelihood.design(chart.decode(points)[0])
-        amplitudes = np.array([likelihood.anchor.values[name] for name in likelihood.amplitudes])
-        models = superpose(blocks, np.tile(amplitudes, (len(points), 1)), size)
-        units = superpose([Block(at, rows[:1]) for at, rows in blocks], np.eye(len(blocks)), size)
+        likelihood, chart, values = (
+            problem.likelihood,
+            problem.chart,
+            problem.likelihood.anchor.values,
+        )
+        model, slopes, units, shaped = tangents(problem, chart.encode(chart.inside(values)), values)
+        amplitudes = np.array([values[name] for name in likelihood.amplitudes])
         free = [not prior.fixed for prior in problem.amplitude_priors.values()]
-        shaped = [len(block.rows) > 1 for block in blocks]
         signal = float(np.linalg.norm((amplitudes * shaped) @ units))
-        flat = {
-            k: unit
-            for k, unit, s in zip(likelihood.amplitudes, units, shaped, strict=True)
-            if not s
-        }
-        tangents = np.vstack([models[1:] - models[0], units[free]])
-        return cls(likelihood, models[0], tangents, signal, flat)
+        flat = {name: units[i] for i, name in enumerate(likelihood.amplitudes) if not shaped[i]}
+        signal = next(iter(likelihood.modes.signals.values()), signal)
+        return cls(likelihood, model, np.vstack([slopes, units[free]]), signal, flat)
 
     def strengths(self) -> dict[str, float]:
         """The most probable strengths of the modes' priors."""
         known, residual = self.likelihood.anchor.strengths, self.likelihood.data - self.model
         return {**known, **tune(self.likelihood.modes, residual, self.tangents, known)}
 
-    def bend(self, best: Optimum) -> float:
-        """The chi² by which a fit's model is wrong for being linear in its modes."""
+    @property
+    def objects(self) -> dict[float, set[str]]:
+        """The owners of modes, grouped by the signal-to-noise ratio of their objects."""
+        modes, groups = self.likelihood.modes, defaultdict(set)
+        for name in modes.owners:
+            groups[modes.signals.get(name, self.signal)].add(name)
+        return groups
+
+    def bend(self, best: Optimum, owners: set[str], signal: float) -> float:
+        """The chi² by which a fit's model is wrong for being linear in one object's modes."""
         likelihood, modes = self.likelihood, self.likelihood.modes
         shifts = np.zeros((1, len(modes.columns)))
-        for name, (where, mean) in modes.owners.items():
+        for name in owners:
+            where, mean = modes.owners[name]
             shifts[0, where] = best.anchor.modes[name] - likelihood.anchor.modes.get(name, mean)
-        if np.abs(shifts).max(initial=0) ** 2 * self.signal < 1:
+        if np.abs(shifts).max(initial=0) ** 2 * signal < 1:
             return 0.0  # the error is of the second order, and so under one sigma
         shapes = {name: np.array([value]) for name, value in best.values.items()}
         amplitudes = np.array([[best.values[name] for name in likelihood.amplitudes]])
-        true = superpose(likelihood.design(shapes, shifts), amplitudes, self.model.size)
-        return float(np.sum((likelihood.data - best.residuals[0] - true) ** 2))
+        # The fit is linearised along its ridge, if it has one, where others' modes have moved too.
+        ridge = best.problem.ridge
+        along = ridge.shifts(best.point[None]) if ridge else 0 * shifts
+        true = likelihood.design(shapes, np.where(shifts != 0, shifts, along))
+        error = likelihood.data - best.residuals[0] - superpose(true, amplitudes, self.model.size)
+        return float(np.sum(error**2))
 
     def drift(self, best: Optimum) -> float:
         """How far a fit's profiles are from the anchor's, as a share of how far they may be."""
         likelihood = self.likelihood
         change = likelihood.data - best.residuals[0] - self.model
         # Under the whole covariance, the sky's level may trade with its structure for nothing.
-        drift = best.problem.marginal.products(change[None])[0, 0] / self.tolerance
+        drift = best.problem.marginal.products(change[None])[0, 0] / _tolerance(self.signal)
         if not likelihood.modes.owners:
             return float(drift)
         for name, unit in self.flat.items():
             change = change - (best.values[name] - likelihood.anchor.values[name]) * unit
         return float(max(drift, change @ change / (LARGEST_CHANGE * self.signal + FARTHEST) ** 2))
 
-    @property
-    def tolerance(self) -> float:
-        """The chi² by which a fit may differ from the anchor, or from its own linear model."""
-        return max(FARTHEST, FARTHEST_SHARE * self.signal)
+
+def _tolerance(signal: float) -> float:
+    """The chi² by which a fit may differ from the anchor, or from its own linear model."""
+    return max(FARTHEST, FARTHEST_SHARE * signal)
 
 
 def _on_ridge(here: Optimum, signal: float) -> Optimum:

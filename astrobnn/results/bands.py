@@ -19,6 +19,11 @@ def suffixes(record: Record) -> list[str]:
     return [name.removeprefix("data") for name in record.arrays if name.startswith("data")]
 
 
+def main_part(record: Record) -> str:
+    """What follows the names of the shape that stands for a galaxy: its disc's, if it has one."""
+    return "_disc" if "ellip_disc" in record else ""
+
+
 @dataclass(frozen=True, eq=False)
 class Ellipses:
     """Concentric ellipses of one shape on a band's pixels.
@@ -87,8 +92,11 @@ class Band:
 
     @property
     def sky(self) -> Any:
-        """The median sky level, plus its slope if one was fitted."""
-        return np.median(self._sky_draws) + self.record.arrays.get("sky_plane" + self.suffix, 0)
+        """All of the model but the target: the median sky level, its slope, and the neighbours."""
+        parts = (
+            self.record.arrays.get(name + self.suffix, 0) for name in ("sky_plane", "neighbors")
+        )
+        return np.median(self._sky_draws) + sum(parts)
 
     @property
     def sky_error(self) -> float:
@@ -142,14 +150,18 @@ class Band:
         draws, units = self.record.draws, self.record.units
         if not all(name in draws and units[name] in (u.pix, u.one) for name in ("x_0", "y_0")):
             return None
-        ratio, angle = 1.0, 0.0
-        if "ellip" in draws and "theta" in draws:
-            ratio = 1 - np.median(draws["ellip"])
-            angle = units["theta"].to(u.rad, np.median(draws["theta"]), u.dimensionless_angles())
-        cos, sin = np.cos(angle), np.sin(angle)
-        axes = np.array([[cos, -ratio * sin], [sin, ratio * cos]])
+        ellip, angle, part = 0.0, 0.0, main_part(self.record)
+        if "ellip" + part in draws and (name := "theta" + part) in draws:
+            ellip = np.median(draws["ellip" + part])
+            angle = units[name].to(u.rad, np.median(draws[name]), u.dimensionless_angles())
         centre = np.array([np.median(draws["x_0"]), np.median(draws["y_0"])])
-        centre -= self.record.meta.get("stamp_corner", 0)  # a catalogue's are on its tile
+        # A catalogue's positions are on its tile.
+        return self.ellipses_at(centre - self.record.meta.get("stamp_corner", 0), ellip, angle)
+
+    def ellipses_at(self, centre: Any, ellip: float, angle: float) -> Ellipses:
+        """Those of a shape on the first band's stamp. Its angle is in radians."""
+        cos, sin, ratio = np.cos(angle), np.sin(angle), 1 - ellip
+        axes = np.array([[cos, -ratio * sin], [sin, ratio * cos]])
         from_first = np.linalg.inv(self._to_first[:, :2])
         return Ellipses(from_first @ (centre - self._to_first[:, 2]), from_first @ axes)
 

@@ -7,12 +7,14 @@ import math
 import numpy as np
 from astropy import units as u
 
+from astrobnn.results.bands import main_part
 from astrobnn.results.record import PERCENTILES, Record
 
 #: A galaxy's main values: those of each band, and those that the bands share. Later names in a
 #: group stand in for earlier ones.
 PHOTOMETRY = (("mag_total", "mag", "flux_total", "flux"),)
 SHAPE = ("r_half", "r_half_pix"), ("r_eff", "r_eff_pix"), ("n",), ("ellip",)
+PARTS = ("bulge_fraction",), ("r_eff_bulge", "r_eff_pix_bulge"), ("r_eff_disc", "r_eff_pix_disc")
 #: Other tasks show this many parameters, which fit in the corner of a panel.
 MOST = 5
 #: Both sides of an interval are given if one is longer than the other by this factor.
@@ -43,9 +45,9 @@ def rounded(median: float, low: float, high: float) -> str:
 
 
 def _main_names(record: Record, suffix: str, first: bool) -> list[str]:
-    if "ellip" in record:
+    if "ellip" + main_part(record) in record:
         groups = [tuple(name + suffix for name in group) for group in PHOTOMETRY]
-        groups += SHAPE if first else ()
+        groups += (*SHAPE, *PARTS) if first else ()
         return [next(filter(record.__contains__, group), "") for group in groups]
     sampled = record.meta.get("priors") or record.draws
     free = [name for name in record.draws if name in sampled and np.ptp(record.draws[name]) > 0]

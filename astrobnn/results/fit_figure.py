@@ -12,7 +12,7 @@ from matplotlib.patches import Polygon
 from matplotlib.patheffects import withStroke
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
-from astrobnn.results.bands import Band, bands_of
+from astrobnn.results.bands import Band, Ellipses, bands_of, main_part
 from astrobnn.results.captions import main_values
 from astrobnn.results.figures import panels, plain, show_image, stretch
 from astrobnn.results.record import Record
@@ -21,7 +21,9 @@ from astrobnn.results.record import Record
 RESIDUAL_RANGE = 4
 #: The scale bar has the longest round length within this share of the image's width.
 BAR_SHARE = 0.3
-ELLIPSE_COLOUR, FLAG_COLOUR = "#009e73", "red"
+ELLIPSE_COLOUR, NEIGHBOUR_COLOUR, FLAG_COLOUR = "#009e73", "#cc79a7", "red"
+#: A neighbour's outline has a radius of at least this share of the image's width.
+STAR_SHARE = 0.02
 #: Text lies on a white card, through which the image still shows.
 CARD = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8}
 
@@ -59,12 +61,25 @@ def _draw_scale_bar(ax: Any, band: Band) -> None:
     ax.add_artist(bar)
 
 
+def _outline(ax: Any, ellipses: Ellipses, radius: float, **style: Any) -> None:
+    halo = withStroke(linewidth=2.4, foreground="white", alpha=0.7)
+    ellipse = Polygon(ellipses.outline(radius).T, fill=False, lw=1.2, path_effects=[halo], **style)
+    ax.add_artist(ellipse)  # unlike add_patch, this leaves the limits on the image
+
+
 def _draw_half_light_ellipse(ax: Any, band: Band) -> None:
-    if band.ellipses is not None and "r_eff_pix" in band.record:
-        outline = band.ellipses.outline(float(np.median(band.record.draws["r_eff_pix"])))
-        halo = withStroke(linewidth=2.4, foreground="white", alpha=0.7)
-        ellipse = Polygon(outline.T, fill=False, color=ELLIPSE_COLOUR, lw=1.2, path_effects=[halo])
-        ax.add_artist(ellipse)  # unlike add_patch, this leaves the limits on the image
+    radius = band.record.draws.get("r_eff_pix" + main_part(band.record))
+    if band.ellipses is not None and radius is not None:
+        _outline(ax, band.ellipses, float(np.median(radius)), color=ELLIPSE_COLOUR)
+
+
+def _draw_neighbours(ax: Any, band: Band) -> None:
+    """The half-light ellipse of each fitted galaxy, and a small circle on each star."""
+    for each in band.record.diagnostics.get("neighbors", ()):
+        shape = each.get("ellip", 0), np.radians(each.get("theta", 0))
+        ellipses = band.ellipses_at((each["x_0"], each["y_0"]), *shape)
+        radius = max(each.get("r_eff_pix", 0), STAR_SHARE * band.data.shape[1] * band.pixel_size)
+        _outline(ax, ellipses, radius, color=NEIGHBOUR_COLOUR, ls="--")
 
 
 def _draw_colour_bar(ax: Any, shown: Any, unit: str, ticks: Any) -> None:
@@ -89,6 +104,7 @@ def _draw_band(row: np.ndarray, band: Band) -> None:
     _draw_scale_bar(row[0], band)
     for ax, title in zip(row, ("Data and mask", "Model", "Residual"), strict=False):
         _draw_half_light_ellipse(ax, band)
+        _draw_neighbours(ax, band)
         title = ", ".join(filter(None, [title, band.name]))
         ax.set(title=plain(title), xlabel="x [pix]")
     row[0].set_ylabel("y [pix]")

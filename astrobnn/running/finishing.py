@@ -22,6 +22,8 @@ from astrobnn.results.posterior import Posterior
 
 #: A posterior is pressed against a bound if this share of it is in this share of the range.
 PRESSED, RIM = 0.15, 0.03
+#: Unless the nearest draw is this many standard deviations from it.
+CLEAR = 2.0
 
 _unit, _text = cache(u.Unit), cache(str)
 
@@ -90,10 +92,11 @@ def _pressed(column: Parameter, plan: Plan, draws: Values) -> bool:
     rims = np.array([RIM, 1 - RIM])
     edges = low * (high / low) ** rims if prior.logarithmic else low + (high - low) * rims
     x, least = draws[column.name], PRESSED * len(draws[column.name])
-    return bool(
-        (low > column.limits[0] and np.count_nonzero(x < edges[0]) > least)
-        or (high < column.limits[1] and np.count_nonzero(x > edges[1]) > least)
-    )
+    # Draws that all stop well short of a bound are near it, but were not stopped by it.
+    room = CLEAR * x.std()
+    at_low = np.count_nonzero(x < edges[0]) > least and x.min() - low <= room
+    at_high = np.count_nonzero(x > edges[1]) > least and high - x.max() <= room
+    return bool((low > column.limits[0] and at_low) or (high < column.limits[1] and at_high))
 
 
 def _goodness(plan: Plan, estimate: Estimate) -> dict[str, float]:
@@ -119,12 +122,14 @@ def _images(plan: Plan, estimate: Estimate) -> partial[dict[str, np.ndarray]]:
         plan.observation.bands, (plan.whole or plan.observation).bands, strict=True
     ):
         own = {"data": whole.data, "sigma": band.sigma, "mask": band.mask}
-        background: Any = whole.data - band.data if plan.whole else 0
+        parts: dict[str, Any] = {"neighbors": whole.data - band.data if plan.whole else 0}
         if fit := estimate.fits.get(band.band):
-            own["model"] = fit.model + background
-            background = background + fit.sky_slope
-        if np.ndim(background):
-            own["sky_plane"] = background
+            own["model"] = fit.model + fit.sky_structure + parts["neighbors"]
+            parts = {
+                "neighbors": parts["neighbors"] + fit.neighbors,
+                "sky_plane": fit.sky_slope + fit.sky_structure,
+            }
+        own |= {name: image for name, image in parts.items() if np.any(image)}
         arrays |= {name + band.suffix: array for name, array in own.items()}
     if not estimate.fits and plan.scene:
         draws = {name: estimate.draws[name] for name in plan.priors}
@@ -143,7 +148,7 @@ def _with_typical_model(
     typical = dict(zip(draws, table[:, distance.sum(1).argmin()], strict=True))
     models = zip(observation.bands, model_images(scene, typical, observation), strict=True)
     return {
-        "model" + b.suffix: model + arrays.get("sky_plane" + b.suffix, 0) for b, model in models
+        "model" + b.suffix: model + arrays.get("neighbors" + b.suffix, 0) for b, model in models
     } | arrays
 
 

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from astrobnn.contract.chart import Chart
-from astrobnn.contract.likelihood import Anchor, Block
+from astrobnn.contract.likelihood import Anchor
 from astrobnn.contract.parameters import Values
 from astrobnn.contract.plan import Plan
 from astrobnn.contract.priors import Priors, Uniform
 from astrobnn.contract.scene import Component
-from astrobnn.inference.optimum import Optimum, descend, evaluate, stencil
+from astrobnn.inference.optimum import Optimum, descend, evaluate, tangents
 from astrobnn.inference.problem import Problem, superpose
-from astrobnn.inference.search import find_optimum
+from astrobnn.inference.search import find_optimum, settle
+from astrobnn.running.neighbours import TargetLikelihood
 from astrobnn.scene.likelihood import SceneLikelihood
 
 #: A rough fit is made again on a new grid, up to so many times, while it moves off its old one.
@@ -56,30 +58,44 @@ def rough_optimum(plan: Plan, beside: Optimum | None = None) -> Optimum:
 
     Its cost can be compared with that of the fit which it is made `beside`, on the same pixels.
     """
-    start, bins = plan.start, _scene_likelihood(beside).bands[0].focus if beside else None
+    start, bins = plan.start, _scene_likelihood(beside).bands[0].foci if beside else ()
     for _ in range(REGRIDS):
         likelihood = replace(_likelihood(plan, start, exact=False), binned_on=bins)
         problem = Problem(likelihood, _priors(plan), chart_of(plan, start.values))
         best = descend(evaluate(problem, start.values), tolerance=0.5)
-        before, after = (plan.scene[0].focus(v) for v in (likelihood.anchor.values, best.values))
-        if not (before and after) or (
-            np.hypot(after.x - before.x, after.y - before.y) < 1 + 2 * after.core
-        ):
+        if all(_on_its_grid(c, likelihood.anchor.values, best.values) for c in plan.scene):
             break
         start = best.anchor
     return best
+
+
+def _on_its_grid(component: Component, start: Values, end: Values) -> bool:
+    """Whether a fit has left a component near the place for which its grid was made."""
+    before, after = component.focus(start), component.focus(end)
+    if not (before and after):
+        return True
+    return bool(np.hypot(after.x - before.x, after.y - before.y) < 1 + 2 * after.core)
 
 
 def optimize(plan: Plan, rival: Values | None = None) -> Optimum:
     """Find the best fit of a plan's scene, with the likelihood anchored there.
 
     The search begins at the plan's start. `rival` holds other values to try, such as a network's.
+    Neighbours are fitted too, and are then integrated out: the result's problem is the target's.
     """
     if not plan.priors.keys() <= plan.start.values.keys():
         guess = replace(plan.start, values=plan.start.values | (rival or {}))
         plan, rival = replace(plan, start=rough_optimum(replace(plan, start=guess)).anchor), None
     likelihood = _likelihood(plan, plan.start, exact=True)
-    return find_optimum(likelihood, _priors(plan), lambda start: chart_of(plan, start), rival)
+    alone, chart_at = plan.without_neighbors(), partial(chart_of, plan)
+    if alone.scene == plan.scene:
+        return find_optimum(likelihood, _priors(plan), chart_at, rival)
+    # A rival that knows nothing of the neighbours could be one of them.
+    best = find_optimum(likelihood, _priors(plan), chart_at)
+    target = TargetLikelihood(best, frozenset(plan.priors.keys() - alone.priors.keys()))
+    problem = Problem(target, _priors(alone), chart_of(alone, best.values), best.problem.strengths)
+    settled = settle(problem, best.values)
+    return replace(settled, converged=settled.converged and best.converged)
 
 
 def probe(best: Optimum, *trials: tuple[Component, Values]) -> tuple[np.ndarray, np.ndarray]:
@@ -93,20 +109,11 @@ def probe(best: Optimum, *trials: tuple[Component, Values]) -> tuple[np.ndarray,
     tried = [
         c.amplitude_in(band) if c in likelihood.scene else None for c, _ in trials for band in bands
     ]
-    points, steps = stencil(problem.chart, best.point)
-    blocks = likelihood.design(problem.chart.decode(points)[0])
-    amplitudes = np.tile([best.values[name] for name in likelihood.amplitudes], (len(points), 1))
-    models = superpose(blocks, amplitudes, likelihood.data.size)
-    linear = [
-        Block(block.where, block.rows[:1])
-        for block, (name, prior) in zip(blocks, problem.amplitude_priors.items(), strict=True)
-        if not prior.fixed and name not in tried
-    ] + [block for trial in trials for block in likelihood.images_of(*trial)]
-    rows = [
-        likelihood.data - models[0],
-        *((models[1:] - models[0]) / steps[:, None]),
-        *superpose(linear, np.eye(len(linear)), likelihood.data.size),
-    ]
+    model, slopes, units, _ = tangents(problem, best.point, best.values)
+    free = [not p.fixed and name not in tried for name, p in problem.amplitude_priors.items()]
+    added = [block for trial in trials for block in likelihood.images_of(*trial)]
+    linear = [*units[free], *superpose(added, np.eye(len(added)), model.size)]
+    rows = [likelihood.data - model, *slopes, *linear]
     products = problem.marginal.products(np.array(rows))
     precision = products[1:, 1:] + np.diag(np.append(problem.chart.width**-2.0, [0] * len(linear)))
     scale = (np.abs(precision.diagonal()) + 1e-300) ** -0.5

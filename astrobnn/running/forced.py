@@ -15,6 +15,7 @@ from astrobnn.contract.priors import Uniform
 from astrobnn.contract.scene import Field
 from astrobnn.inference.problem import CHUNK, Problem
 from astrobnn.running.fitting import optimize
+from astrobnn.running.neighbours import TargetLikelihood
 from astrobnn.scene.likelihood import SceneLikelihood
 from astrobnn.scene.rendering import modes_of
 
@@ -41,33 +42,41 @@ def with_forced_band(estimate: Estimate, plan: Plan, rng: np.random.Generator) -
         pieces.append(amplitudes)
         accepted += share * len(amplitudes) / count
     drawn = dict(zip(best.problem.amplitude_priors, np.vstack(pieces).T, strict=True))
-    own = best.problem.likelihood.report(drawn, best.anchor, best.coefficients)
-    merged = replace(estimate, draws=estimate.draws | drawn, fits={**estimate.fits, **own.fits})
+    explained = best.problem.marginal.explain @ best.residuals[0]
+    own = best.estimate(drawn, rng, np.tile(explained, (count, 1)))
+    merged = replace(estimate, draws=own.draws | estimate.draws, fits={**estimate.fits, **own.fits})
     doubts = [flags.NOT_CONVERGED] if accepted < LEAST_ACCEPTED else []
     return merged.adding(doubts, **own.diagnostics)
 
 
 def _at_typical_shape(plan: Plan, estimate: Estimate) -> Plan:
-    """The plan with its shape and its modes fixed at the middle of the draws."""
+    """The plan with the target's shape and modes fixed at the middle of the draws.
+
+    Neighbours only start from there, as their colour gradients would otherwise be the target's.
+    """
     shape = {k: float(np.median(v)) for k, v in estimate.draws.items() if k in plan.priors}
     means = {name: table.mean(0) for name, table in estimate.modes.items()}
-    scene = tuple(replace(c, field=Field(modes_of(c, means))) for c in plan.scene)
-    priors = plan.priors | {name: Uniform(value, value) for name, value in shape.items()}
+    scene = tuple(
+        c if c.neighbor else replace(c, field=Field(modes_of(c, means, ""))) for c in plan.scene
+    )
+    own = shape.keys() & plan.without_neighbors().priors.keys()
+    priors = plan.priors | {name: Uniform(shape[name], shape[name]) for name in own}
     return replace(plan, scene=scene, priors=priors, start=Anchor(shape))
 
 
 def _design(problem: Problem, shapes: Values, modes: dict[str, np.ndarray]) -> list[Block]:
     """The design for some draws, with each draw's own modes to first order."""
     likelihood = problem.likelihood
-    assert isinstance(likelihood, SceneLikelihood)
-    blocks = likelihood.design(shapes)
-    for i, component in enumerate(likelihood.scene):
+    whole = likelihood.whole if isinstance(likelihood, TargetLikelihood) else likelihood
+    assert isinstance(whole, SceneLikelihood)
+    scene = tuple(component for component in whole.scene if not component.neighbor)
+    blocks = whole.design_of(scene, shapes)
+    for component in scene:
         if component.name in modes and component.field.mean.size:
-            change = (modes[component.name] - component.field.mean) @ likelihood.mode_images(
-                component
-            )
-            blocks[i] = Block(blocks[i].where, blocks[i].rows + change)
-    return blocks
+            name = component.amplitude_in(whole.observation.band)
+            change = (modes[component.name] - component.field.mean) @ whole.mode_images(component)
+            blocks[name] = Block(blocks[name].where, blocks[name].rows + change)
+    return list(blocks.values())
 
 
 def _metropolis(

@@ -49,31 +49,61 @@ class BinnedBand:
     exact: bool
     #: Whether the sky may slope.
     sloping: bool
-    #: Where to bin most finely, if not on the target.
-    binned_on: Focus | None = None
+    #: Where to bin most finely, if not on the scene's objects.
+    binned_on: tuple[Focus, ...] = ()
 
     @cached_property
-    def focus(self) -> Focus:
-        """The target's focus, with the finest radius of any component that shares its centre."""
+    def foci(self) -> tuple[Focus, ...]:
+        """Each object's focus, with the finest radius of the components that share its centre."""
         if self.binned_on:
             return self.binned_on
+        objects: dict[tuple[float, float], Focus] = {}
+        for focus in filter(None, (c.focus(self.anchor.values) for c in self.scene)):
+            first = objects.get((focus.x, focus.y), focus)
+            objects[focus.x, focus.y] = first._replace(radius=min(first.radius, focus.radius))
         height, width = self.band.data.shape
-        found = [focus for c in self.scene if (focus := c.focus(self.anchor.values))]
-        target = found[0] if found else Focus(width / 2, height / 2, width, width, width)
-        radii = [focus.radius for focus in found if focus[:2] == target[:2]]
-        return target._replace(radius=min(radii, default=target.radius))
+        return tuple(objects.values()) or (Focus(width / 2, height / 2, width, width, width),)
+
+    @property
+    def focus(self) -> Focus:
+        """The target's."""
+        return self.foci[0]
+
+    def focus_of(self, component: Component) -> Focus:
+        """That of a component which is not flat."""
+        focus = component.focus(self.anchor.values)
+        assert focus is not None
+        return focus
+
+    def modes_of(self, component: Component) -> np.ndarray:
+        """A component's modes in this band, at the anchor."""
+        return modes_of(component, self.anchor.modes, self.band.band)
 
     @cached_property
     def bins(self) -> Bins:
         """Its bins."""
-        return Bins.around(self.band, self.focus, self.detail.bins)
+        return Bins.around(self.band, self.foci, self.detail.bins)
+
+    def pixel_canvas(self, component: Component) -> Canvas:
+        """A coarse canvas with the component's own grid, on the band's pixels."""
+        nodes, _, terms = self.detail
+        return Canvas.around(self.band, self.focus_of(component), nodes, terms)
 
     def canvas_for(self, component: Component) -> Canvas | None:
-        """A coarse canvas with the component's own grid. One that is flat needs none."""
-        if (focus := component.focus(self.anchor.values)) is None:
+        """The same on the bins. A component that is flat needs none."""
+        if component.focus(self.anchor.values) is None:
             return None
-        canvas = Canvas.around(self.band, focus, self.detail.nodes, self.detail.terms)
-        return canvas.binned(*self.bins.averagers)
+        return self.pixel_canvas(component).binned(*self.bins.averagers)
+
+    @cached_property
+    def own(self) -> Scene:
+        """The target's components: all that are neither flat nor neighbours."""
+        return tuple(c for c, canvas in self._canvases.items() if canvas and not c.neighbor)
+
+    @cached_property
+    def neighbours(self) -> Scene:
+        """The other objects' components."""
+        return tuple(c for c in self.scene if c.neighbor)
 
     @cached_property
     def _canvases(self) -> dict[Component, Canvas | None]:
@@ -86,7 +116,7 @@ class BinnedBand:
         )
         if canvas is None:
             return np.ones((1, self.bins.area.size))
-        return render(component, shapes, modes_of(component, self.anchor.modes), canvas)
+        return render(component, shapes, self.modes_of(component), canvas)
 
     def amplitude(self, component: Component) -> float:
         """A component's amplitude at the anchor."""
@@ -99,7 +129,7 @@ class BinnedBand:
     def mode_images(self, component: Component) -> np.ndarray:
         """What a unit of each of a component's modes adds at the anchor, for a unit amplitude."""
         if component not in self._mode_images:
-            canvas, modes = self._canvases[component], modes_of(component, self.anchor.modes)
+            canvas, modes = self._canvases[component], self.modes_of(component)
             assert canvas is not None
             self._mode_images[component] = mode_images(component, self.anchor.values, modes, canvas)
         return self._mode_images[component]
@@ -108,33 +138,42 @@ class BinnedBand:
         self, component: Component, shapes: Values, shifts: np.ndarray
     ) -> np.ndarray:
         """As `render`, plus what rows of shifts of the modes add beyond their first order."""
-        canvas, modes = self._canvases[component], modes_of(component, self.anchor.modes)
+        canvas, modes = self._canvases[component], self.modes_of(component)
         assert canvas is not None
         linear = shifts.astype("f4") @ self.mode_images(component)
         return render(component, shapes, modes + shifts, canvas) - linear
 
     @cached_property
-    def _exact_canvases(self) -> list[Canvas | None]:
-        return [exact_canvas(c, self.anchor.values, self.band) for c in self.scene]
+    def _exact_canvases(self) -> dict[Component, Canvas | None]:
+        return {c: exact_canvas(c, self.anchor.values, self.band) for c in self.scene}
 
-    def images(self, at: Anchor) -> list[np.ndarray]:
+    def images(self, at: Anchor) -> dict[Component, np.ndarray]:
         """Each component exactly, on the band's pixels, at the anchor or near it."""
-        return [
-            at.values[c.amplitude_in(self.band.band)]
-            * exact_image(c, at.values, modes_of(c, at.modes), canvas, self.band)
-            for c, canvas in zip(self.scene, self._exact_canvases, strict=True)
-        ]
+        name = self.band.band
+        return {
+            c: at.values[c.amplitude_in(name)]
+            * exact_image(c, at.values, modes_of(c, at.modes, name), canvas, self.band)
+            for c, canvas in self._exact_canvases.items()
+        }
+
+    @cached_property
+    def _anchor_images(self) -> dict[Component, np.ndarray]:
+        return self.images(self.anchor)
 
     @cached_property
     def model(self) -> np.ndarray:
         """The whole scene at the anchor."""
-        return np.sum(self.images(self.anchor), 0)
+        return np.sum(list(self._anchor_images.values()), 0)
+
+    def light_of(self, components: Scene) -> np.ndarray:
+        """The light of some components at the anchor, in bins."""
+        means = (self.bins.mean(self._anchor_images[c]) for c in components)
+        return np.maximum(sum(means, np.zeros(self.bins.area.size)), 0)
 
     @cached_property
     def light(self) -> np.ndarray:
         """The model without its flat parts, in bins."""
-        flat = sum(self.amplitude(c) for c, canvas in self._canvases.items() if canvas is None)
-        return np.maximum(self.bins.mean(self.model) - flat, 0)
+        return self.light_of((*self.own, *self.neighbours))
 
     @cached_property
     def coarse(self) -> np.ndarray:

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import ndimage
 
 from astrobnn.contract.scene import Focus
 from astrobnn.images.observation import Observation
 
+#: Bins crowd on another object this share as closely as on the target, and no more closely than on
+#: one with a radius of so many pixels. That is enough to fit its wings, which are what matter.
+ON_OTHERS, LEAST_RADIUS = 0.7, 5.0
 
-def bin_edges(pixels: int, centre: float, radius: float, count: int) -> np.ndarray:
-    """Edges of `count` bins, in whole pixels, that widen with distance beyond `radius`."""
+
+def bin_edges(pixels: int, centres: np.ndarray, radii: np.ndarray, count: int) -> np.ndarray:
+    """Edges of `count` bins, in whole pixels, that widen beyond the radius of each object."""
     if pixels <= count:
         return np.minimum(np.arange(count + 1), pixels)
-    density = 1 / np.hypot(np.arange(pixels) - centre, radius)
+    offsets = np.arange(pixels) - centres[:, None]
+    others = ON_OTHERS / np.hypot(offsets[1:], np.maximum(radii[1:, None], LEAST_RADIUS))
+    density = np.maximum(1 / np.hypot(offsets[0], radii[0]), others.max(0, initial=0))
     for _ in range(6):  # no bin is narrower than a pixel, so the rest share what that saves
         full = density >= 1
         density = np.minimum(density * (count - full.sum()) / density[~full].sum(), 1)
@@ -32,11 +40,15 @@ class Bins:
     edges: tuple[np.ndarray, np.ndarray]
 
     @classmethod
-    def around(cls, band: Observation, focus: Focus, count: int) -> Bins:
-        """`count` bins a side, which are finest on the focus."""
-        x, y = band.from_first(focus.x, focus.y)
-        (height, width), radius = band.data.shape, focus.radius / band.pixel_size
-        return cls((bin_edges(height, y, radius, count), bin_edges(width, x, radius, count)))
+    def around(cls, band: Observation, foci: Sequence[Focus], count: int) -> Bins:
+        """`count` bins a side, which are finest on the first focus and fine on the others."""
+        x, y, radii = np.transpose([(focus.x, focus.y, focus.radius) for focus in foci])
+        (x, y), radii, (height, width) = (
+            band.from_first(x, y),
+            radii / band.pixel_size,
+            band.data.shape,
+        )
+        return cls((bin_edges(height, y, radii, count), bin_edges(width, x, radii, count)))
 
     @cached_property
     def _members(self) -> list[np.ndarray]:
@@ -72,7 +84,7 @@ class Bins:
         """The mean of the pixels in each bin."""
         return self.total(image) / np.maximum(self.area, 1)
 
-    def spread(self, values: np.ndarray) -> np.ndarray:
-        """The image whose pixels have the values of their bins."""
-        down, across = self._members
+    def smoothed(self, values: np.ndarray, width: float) -> np.ndarray:
+        """The image of the bins' values, blurred by a Gaussian of this width in pixels."""
+        down, across = (ndimage.gaussian_filter1d(m, width, axis=1) for m in self._members)
         return down.T @ values.reshape(len(down), len(across)) @ across

@@ -87,7 +87,12 @@ class Canvas:
         if band.psf is not None:
             taps = band.psf.factors
             if terms is not None:
-                taps = [_exactly(terms, factor) for factor in taps]
+                taps = [first_terms(terms, factor) for factor in taps]
+        return cls.with_taps(band, focus, nodes, taps)
+
+    @classmethod
+    def with_taps(cls, band: Observation, focus: Focus, nodes: int, taps: Any) -> Canvas:
+        """A canvas for any separable kernels, which are laid out as `PSF.factors` are."""
         x, y = band.from_first(focus.x, focus.y)
         (ys, rows), (xs, columns) = (
             _axis(side, centre, focus.core / band.pixel_size, nodes, factor)
@@ -106,7 +111,7 @@ class Canvas:
         return jax.device_put((self.grid, self.rows, self.columns))
 
 
-def _exactly(terms: int, factor: np.ndarray) -> np.ndarray:
+def first_terms(terms: int, factor: np.ndarray) -> np.ndarray:
     """The first columns of a matrix, padded with zeros, so that all PSFs share one program."""
     result = np.zeros((len(factor), terms))
     result[:, : factor.shape[1]] = factor[:, :terms]

@@ -19,7 +19,6 @@ from astrobnn.images.observation import Observation
 from astrobnn.scene.band import DETAILS, BinnedBand
 from astrobnn.scene.modes import ModeTable, offsets, sky_colours, structure_name
 from astrobnn.scene.noise import BinNoise
-from astrobnn.scene.rendering import modes_of
 from astrobnn.scene.sky import SkyFields
 
 #: The longest side for the quickest of the `DETAILS`.
@@ -28,6 +27,9 @@ SMALL = 128
 COARSEST = 0.025
 #: With fewer photons than this in a pixel, counts are far from Gaussian and are taken as they are.
 SPARSE = 1.0
+#: The sky's structure is reported smoothed by this share of the image's side. What is finer stays
+#: in the residual, where it can be judged.
+SHOWN_SKY = 1 / 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +45,8 @@ class SceneLikelihood(Likelihood):
     exact: bool = True
     #: The index into `DETAILS`.
     level: int = 0
-    #: Where to bin most finely, if not on the target. Costs compare only between equal bins.
-    binned_on: Focus | None = None
+    #: Where to bin most finely, if not on the objects. Costs compare only between equal bins.
+    binned_on: tuple[Focus, ...] = ()
 
     def moved(self, anchor: Anchor) -> SceneLikelihood:
         """The system about another anchor, as finely rendered as that needs."""
@@ -102,6 +104,12 @@ class SceneLikelihood(Likelihood):
             if self.exact and component.field.variances:
                 table.add_field(component)
         for binned in self.bands:
+            if self.exact and self.noise.psf_error and binned.band.psf:
+                table.add_psf_errors(binned, self.noise.psf_error)
+            follows = binned is not self.bands[0] or not binned.band.informs_shape
+            if self.exact and self.noise.measured and follows:
+                table.add_misregistration(binned)
+        for binned in self.bands:
             if binned.sloping:
                 table.add_slope(binned)
         if self._noises:
@@ -110,7 +118,7 @@ class SceneLikelihood(Likelihood):
 
     @cached_property
     def modes(self) -> Modes:
-        """The components' fields, then the sky's slope and structure."""
+        """The components' fields, each band's distortions, and its sky's slope and structure."""
         return self._table.finished()
 
     @cached_property
@@ -121,33 +129,43 @@ class SceneLikelihood(Likelihood):
     def data(self) -> np.ndarray:
         """The bins. The design has the anchor's modes in it, so their share is added back here."""
         data = self._binned_data
-        for component in self.scene:
-            if component.field.variances and component.name in self.modes.owners:
-                where, mean = self.modes.owners[component.name]
-                at = modes_of(component, self.anchor.modes)
-                data = data + (at - mean) @ self.modes.columns[where]
+        for name, (where, mean) in self.modes.owners.items():
+            if name in self.anchor.modes:
+                data = data + (self.anchor.modes[name] - mean) @ self.modes.columns[where]
         return data
 
     @cached_property
     def amplitudes(self) -> tuple[str, ...]:
         """Each component's, band after band."""
         pairs = itertools.product(self.observation.bands, self.scene)
-        return tuple(component.amplitude_in(band.band) for band, component in pairs)
+        return tuple(dict.fromkeys(component.amplitude_in(band.band) for band, component in pairs))
 
     def design(self, shapes: Values, shifts: np.ndarray | None = None) -> list[Block]:
         """Each component in each band."""
-        owners = {} if shifts is None else self.modes.owners
-        blocks = []
-        for binned, place in self._places.items():
-            for component in self.scene:
-                if shifts is not None and component.field.variances and component.name in owners:
-                    rows = binned.render_shifted(
-                        component, shapes, shifts[:, owners[component.name][0]]
-                    )
-                else:
-                    rows = binned.render(component, shapes)
-                blocks.append(Block(place, rows * self._roots[binned]))
+        return list(self.design_of(self.scene, shapes, shifts).values())
+
+    def design_of(
+        self, scene: Scene, shapes: Values, shifts: np.ndarray | None = None
+    ) -> dict[str, Block]:
+        """The same for a part of the scene, by the names of its amplitudes."""
+        blocks: dict[str, Block] = {}
+        for (binned, place), component in itertools.product(self._places.items(), scene):
+            rows = self._render(binned, component, shapes, shifts) * self._roots[binned]
+            name = component.amplitude_in(binned.band.band)
+            blocks[name] = Block(place, rows + blocks[name].rows if name in blocks else rows)
         return blocks
+
+    def _render(
+        self, binned: BinnedBand, component: Component, shapes: Values, shifts: np.ndarray | None
+    ) -> np.ndarray:
+        if shifts is None or not (self.exact and component.field.variances):
+            return binned.render(component, shapes)
+        owners, names = (
+            self.modes.owners,
+            (component.name, component.departures_in(binned.band.band)),
+        )
+        own = np.sum([shifts[:, owners[name][0]] for name in names if name in owners], 0)
+        return binned.render_shifted(component, shapes, own)
 
     def images_of(self, component: Component, values: Values) -> list[Block]:
         """One more component, which is not in the scene, in each band."""
@@ -202,19 +220,27 @@ class SceneLikelihood(Likelihood):
             for b in self._noises
             for name, value in self._noise_report(b, best.strengths, fits[b.band.band]).items()
         }
+        for binned, where in self._table.shifts.items():
+            diagnostics[Key("shift", band=binned.band.band).column] = coefficients[where]
         return Estimate(draws, diagnostics, fits=fits)
 
     def _band_fit(self, binned: BinnedBand, best: Anchor, coefficients: np.ndarray) -> BandFit:
-        images = binned.images(best)
-        model, target = np.sum(images, 0), images[0]
+        images, blank = binned.images(best), np.zeros(binned.band.data.shape)
+        model = sum(images.values(), blank)
+        target, others = (
+            sum((images[c] for c in part), blank) for part in (binned.own, binned.neighbours)
+        )
+        for band, where, changes in self._table.distortions:
+            if band is binned:
+                model = model + np.tensordot(coefficients[where], changes(False), 1)
         if binned not in self._noises:
-            return BandFit(model, target)
+            return BandFit(model, target, neighbors=others)
         y, x = np.ogrid[: target.shape[0], : target.shape[1]]
         slope = np.tensordot(coefficients[self._table.slopes[binned]], offsets(binned, x, y), 1)
         where, modes = self._table.structures[binned]
-        structure = binned.bins.spread(coefficients[where] @ modes)
+        structure = binned.bins.smoothed(coefficients[where] @ modes, SHOWN_SKY * max(target.shape))
         scale = self._noises[binned].strengths(self.anchor.strengths)[0] ** 0.5
-        return BandFit(model + slope, target, float(scale), slope, structure)
+        return BandFit(model + slope, target, float(scale), slope, structure, others)
 
     def _noise_report(
         self, binned: BinnedBand, strengths: Mapping[str, float], fit: BandFit

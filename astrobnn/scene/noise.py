@@ -1,8 +1,10 @@
-"""The noise of one band's bins, as a sum of three terms whose strengths are measured.
+"""The noise of one band's bins, as a sum of terms whose strengths are measured.
 
 - ``sky``: the stated variance, which may be wrong by a factor.
-- ``photons``: in proportion to the light, for errors that leave out the sources' own shot noise.
-- ``fine``: in proportion to the light squared, for structure too fine for the model.
+- ``photons``: in proportion to the target's light, for errors that leave out its own shot noise.
+- ``fine``: in proportion to that light squared, for structure too fine for the model.
+- ``neighbor photons`` and ``neighbor misfit``: the same for fitted neighbours. A bright star or a
+  giant is wrong over whole bins at once, so the second does not average down within a bin.
 """
 
 from __future__ import annotations
@@ -16,7 +18,10 @@ import numpy as np
 from astrobnn.contract.parameters import Key
 from astrobnn.scene.band import BinnedBand
 
-TERMS = "sky", "photons", "fine"
+TERMS = "sky", "photons", "fine", "neighbor photons", "neighbor misfit"
+#: The strengths before they are measured. A neighbour is doubted by a fifth of its light until it
+#: has been seen to fit, or it could drag the target anywhere.
+FIRST = 1.0, 0.0, 0.0, 0.0, 0.2**2
 #: The gain in chi² that calls for noise that follows the light. Chance gives it to 1% of fits.
 SIGNIFICANT = 7.0
 #: With fewer degrees of freedom than this, the stated errors stand.
@@ -40,12 +45,21 @@ class BinNoise:
     def _terms(self) -> np.ndarray:
         """Each term at unit strength, over the stated variance, as (term, bin)."""
         binned = self.binned
-        photons = binned.weight * binned.light / np.maximum(binned.pixels, 1)
-        return np.array([np.ones_like(photons), photons, photons * binned.light])
+        weight = binned.weight / np.maximum(binned.pixels, 1)
+        own, others = binned.light_of(binned.own), binned.light_of(binned.neighbours)
+        return np.array(
+            [
+                np.ones_like(own),
+                weight * own,
+                weight * own**2,
+                weight * others,
+                binned.weight * others**2,
+            ]
+        )
 
     def strengths(self, known: Mapping[str, float]) -> np.ndarray:
-        """The terms' strengths out of all. Until they are measured, the stated errors hold."""
-        return np.array([known.get(name, 1.0 * (name == self.names[0])) for name in self.names])
+        """The terms' strengths, out of all that are known."""
+        return np.array([known.get(*pair) for pair in zip(self.names, FIRST, strict=True)])
 
     def factor(self, known: Mapping[str, float]) -> np.ndarray:
         """Each bin's variance over its stated one."""
@@ -62,7 +76,7 @@ class BinNoise:
         freedom = np.clip(1 - leverage[used], 0, 1)
         if freedom.sum() < FEWEST or not squares.any():
             return {}
-        plain = np.array([squares.sum() / freedom.sum(), 0, 0])
+        plain = np.eye(len(TERMS))[0] * squares.sum() / freedom.sum()
         terms = self._terms[:, used]
         full = _most_likely(terms, squares, freedom, plain[0])
 
@@ -79,10 +93,10 @@ def _most_likely(
 ) -> np.ndarray:
     """Non-negative strengths for the terms, by the multiplicative updates of MacKay (1992)."""
     if not terms[1:].any():
-        return np.array([level, 0, 0])
-    # Each term begins as large as the sky's in the tenth of the bins that is brightest.
-    bright = terms[:, terms[1] >= np.percentile(terms[1], 90)]
-    strengths = level / 2 / np.maximum(bright.mean(1), 1e-300)
+        return np.eye(len(terms))[0] * level
+    # Each term begins as large as the sky's in the tenth of the bins where it is largest.
+    bright = np.sort(terms, 1)[:, -max(terms.shape[1] // 10, 1) :].mean(1)
+    strengths = level / 2 / np.where(bright > 0, bright, np.inf)
     for _ in range(STEPS):
         inverse = 1 / (strengths @ terms)
         ratio = terms @ (squares * inverse**2) / (terms @ (freedom * inverse) + 1e-300)

@@ -78,6 +78,17 @@ def render(component: Component, shapes: Values, modes: np.ndarray, canvas: Canv
     `modes` is a vector for all of them, or has a row for each.
     """
     table, modes = np.atleast_2d(_table(component, shapes)), modes.astype("f4")
+    # An optimiser moves one parameter at a time, so most rows of a large scene repeat the first.
+    new = (table != table[0]).any(1)
+    new[0] = True
+    if modes.ndim == 1 and len(table) > BATCHES[0] and not new.all():
+        return _rendered(component, table[new], modes, canvas)[(np.cumsum(new) - 1) * new]
+    return _rendered(component, table, modes, canvas)
+
+
+def _rendered(
+    component: Component, table: np.ndarray, modes: np.ndarray, canvas: Canvas
+) -> np.ndarray:
     size, pieces = BATCHES[len(table) > BATCHES[0]], []
     for start in range(0, len(table), size):
         rows = np.arange(start, start + size) % len(table)
@@ -116,9 +127,14 @@ def exact_image(
     """A component of unit amplitude on a band's pixels."""
     if canvas is None:
         return np.ones(band.data.shape)
-    row = _table(component, values)
-    scene = run_compiled(_on_nodes, component.profile, row, modes.astype("f4"), canvas.grid)
+    scene = on_nodes(component, values, modes, canvas.grid)
     return project(scene, canvas.rows, canvas.columns)[:, 0].astype(float)
+
+
+def on_nodes(component: Component, values: Values, modes: np.ndarray, grid: Grid) -> np.ndarray:
+    """A component of unit amplitude on a grid's nodes, before the PSF."""
+    row = _table(component, values)
+    return run_compiled(_on_nodes, component.profile, row, modes.astype("f4"), grid)
 
 
 def model_images(
@@ -138,14 +154,16 @@ def model_images(
         image = np.zeros(band.data.shape)
         for component in scene:
             if amplitude := values.get(component.amplitude_in(band.band)):
-                own = modes_of(component, modes or {})
+                own = modes_of(component, modes or {}, band.band)
                 canvas = exact_canvas(component, values, band, nodes)
                 image += amplitude * exact_image(component, values, own, canvas, band)
         images.append(image)
     return images
 
 
-def modes_of(component: Component, modes: Mapping[str, np.ndarray]) -> np.ndarray:
-    """A component's modes out of a whole scene's, or their prior mean if they are not there."""
+def modes_of(component: Component, modes: Mapping[str, np.ndarray], band: str) -> np.ndarray:
+    """A component's modes in a band, out of a whole scene's, or else their prior mean."""
     mean = component.field.mean
-    return modes.get(component.name, mean) if mean.size else mean
+    if not mean.size:
+        return mean
+    return modes.get(component.name, mean) + modes.get(component.departures_in(band), 0)

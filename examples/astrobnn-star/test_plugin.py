@@ -45,6 +45,17 @@ def test_emcee_and_catalogues_recover_astropys_moffat(field):
     assert table["flux"].value == pytest.approx(60 * np.pi * 4**2 / 2, rel=0.03)
 
 
+def test_a_host_under_the_star_is_fitted_with_it():
+    y, x = np.mgrid[:48, :48]
+    light = Moffat2D(60, 23.2, 24.4, 4, 3)(x, y) + Moffat2D(25, 31, 20, 10, 2)(x, y)
+    image = np.random.default_rng(1).normal(light)
+    alone, both = (
+        astrobnn.fit(image, "star", "laplace", host=host).draws["flux"] for host in (None, (30, 21))
+    )
+    flux = 60 * np.pi * 4**2 / 2
+    assert both.mean() == pytest.approx(flux, abs=3 * both.std()) and alone.mean() > 1.5 * flux
+
+
 def test_bnn_works_after_training(field, tmp_path):
     model = tmp_path / "star.zip"
     result = CliRunner().invoke(

@@ -41,9 +41,6 @@ def test_every_form_of_an_image_gives_the_same_kernel(psf, oversampling):
 @pytest.mark.parametrize(
     "psf",
     [
-        1.0,
-        1000 * u.mas,
-        4 * u.pix,
         Gaussian2DKernel(4 / 2.3548),
         Gaussian2D(3, 50, 20, 4 / 2.3548, 4 / 2.3548),
         CircularGaussianPSF(fwhm=4),
@@ -54,6 +51,14 @@ def test_every_form_of_a_gaussian_gives_the_same_kernel(psf):
     made = as_psf(psf, 1, 0.25)
     assert made.kernel(10) == pytest.approx(expected, abs=0.002 * expected.max())
     assert made.fwhm == pytest.approx(4, rel=0.01)
+
+
+@pytest.mark.parametrize("fwhm", [1.0, 1000 * u.mas, 4 * u.pix])
+def test_a_width_alone_has_the_wings_of_real_seeing(fwhm):
+    expected = kernel(galsim.Moffat(3, fwhm=4), 21, method="no_pixel")
+    made = as_psf(fwhm, 1, 0.25)
+    assert made.kernel(10) == pytest.approx(expected / expected.sum(), abs=0.002 * expected.max())
+    assert made.guessed_wings
 
 
 @pytest.mark.parametrize("level", [-0.002, 0.001, 0.005, 3])

@@ -94,6 +94,6 @@ def test_truncated_normal_matches_scipy_far_into_the_tails(low, high):
 def test_bins_always_cover_every_pixel_once():
     rng = np.random.default_rng(0)
     for pixels in rng.integers(12, 2048, 300).tolist() + list(range(28, 70)):
-        edges = bin_edges(pixels, rng.uniform(-1, pixels), rng.uniform(2, 500), 32)
+        edges = bin_edges(pixels, rng.uniform(-1, pixels, 3), rng.uniform(2, 500, 3), 32)
         assert (len(edges), edges[0], edges[-1]) == (33, 0, pixels)
         assert np.diff(edges).min() >= 0

@@ -1,4 +1,4 @@
-"""The columns of an lsbg posterior, and those that are derived from the draws."""
+"""The columns of an lsbg posterior."""
 
 from __future__ import annotations
 
@@ -7,14 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from astrobnn.contract.estimate import Estimate
-from astrobnn.contract.parameters import Parameter
-from astrobnn.contract.priors import Values
-from astrobnn.images.coordinates import sky_coordinates
+from astrobnn.contract.parameters import Key, Parameter
 from astrobnn.images.observation import Observation
-from astrobnn.plugins.lsbg.growth import half_light_radius
-from astrobnn.plugins.lsbg.profile import NUCLEUS
-from astrobnn.scene.sersic import effective_area, sersic_b
 
 _BRIGHTNESS, _POSITIVE = "mag / arcsec2", (0, np.inf)
 PARAMETERS = (
@@ -48,81 +42,46 @@ PARAMETERS = (
     ),
     Parameter("r_half_pix", "pix", "r_half in pixels", _POSITIVE),
 )
-#: The columns that each band has for itself.
-BY_BAND = frozenset(
-    [
-        "mu_eff",
-        "sky",
-        "flux",
-        "mag",
-        "mu_0",
-        "mu_mean",
-        "flux_nucleus",
-        "mag_nucleus",
-        "flux_total",
-        "mag_total",
-    ]
+#: The columns that a bulge and a disc each have, and those that only a single profile has.
+_OF_PARTS = "r_eff", "n", "ellip", "theta", "r_eff_pix", "flux", "mag", "pa"
+_OF_ONE = {*_OF_PARTS, "mu_eff", "mu_0", "mu_mean", "r_circ"} - {"flux", "mag"}
+#: The columns of a fit with a bulge and a disc.
+TWO_PARTS = (
+    *(p for p in PARAMETERS if p.name not in _OF_ONE),
+    Parameter("bulge_fraction", "", "The bulge's share of the light of bulge and disc", (0, 1)),
+    *(
+        replace(
+            p,
+            name=Key(p.name, part).column,
+            description=f"{p.name} of the {part}",
+            size=p.size and part == "disc",
+        )
+        for part in ("bulge", "disc")
+        for p in PARAMETERS
+        if p.name in _OF_PARTS
+    ),
 )
+#: The columns that each band has for itself, and those that the bands also have in common.
+_BY_BAND = {"mu_eff", "sky", "mu_0", "mu_mean"} | {
+    Key(name, part).column
+    for name in ("flux", "mag")
+    for part in ("", "nucleus", "total", "bulge", "disc")
+}
+_ALSO_BY_BAND = {"r_half", "r_half_pix", "bulge_fraction"}
 
 
-def columns(observation: Observation) -> tuple[Parameter, ...]:
+def columns(parameters: tuple[Parameter, ...], observation: Observation) -> tuple[Parameter, ...]:
     """The parameters, with those of each band and the colours if there are several."""
     if not observation.band:
-        return PARAMETERS
+        return parameters
     names = observation.band_order
     return (
-        *(p for p in PARAMETERS if p.name not in BY_BAND),
+        *(p for p in parameters if p.name not in _BY_BAND),
         *(
             replace(p, name=f"{p.name}_{b}", band=b)
             for b in names
-            for p in PARAMETERS
-            if p.name in BY_BAND
+            for p in parameters
+            if p.name in _BY_BAND | _ALSO_BY_BAND
         ),
         *(Parameter(f"{a}-{b}", "mag", "Colour") for a, b in itertools.combinations(names, 2)),
     )
-
-
-def totals(estimate: Estimate, observation: Observation) -> Values:
-    """The flux of all of the target's light in each band, and its half-light radius."""
-    draws, found = estimate.draws, {}
-    for band in observation.bands:
-        if (flux := "flux" + band.suffix) in draws:
-            found["flux_total" + band.suffix] = draws[flux] + draws.get(
-                NUCLEUS.amplitude_in(band.band), 0
-            )
-    nucleus = draws.get(NUCLEUS.amplitude_in(observation.band), 0)
-    share = nucleus / np.maximum(found["flux_total" + observation.suffix], 1e-300)
-    return found | {"r_half_pix": half_light_radius(draws, estimate.modes.get(""), share)}
-
-
-def on_the_sky(draws: Values, observation: Observation) -> Values:
-    """Whatever the pixel scale, the zero points and the WCS allow."""
-    found: Values = {}
-    if scale := observation.pixel_scale:
-        if "r_half_pix" in draws:
-            found["r_half"] = draws["r_half_pix"] * scale
-        found["r_eff"] = draws["r_eff_pix"] * scale
-        found["r_circ"] = found["r_eff"] * np.sqrt(1 - draws["ellip"])
-    for band in observation.bands:
-        if band.zeropoint is None or "flux" + band.suffix not in draws:
-            continue
-        own = {
-            "mag" + part: band.zeropoint - 2.5 * np.log10(np.maximum(draws[name], 1e-300))
-            for part in ("", "_nucleus", "_total")
-            if (name := f"flux{part}{band.suffix}") in draws
-        }
-        if scale:
-            own["mu_eff"] = own["mag"] + 2.5 * np.log10(effective_area(draws) * scale**2)
-            own["mu_0"] = own["mu_eff"] - 2.5 / np.log(10) * sersic_b(draws["n"], np)
-            own["mu_mean"] = own["mag"] + 2.5 * np.log10(2 * np.pi * found["r_circ"] ** 2)
-        found |= {name + band.suffix: value for name, value in own.items()}
-    for a, b in itertools.combinations(observation.band_order, 2):
-        if f"mag_{a}" in found and f"mag_{b}" in found:
-            found[f"{a}-{b}"] = found[f"mag_{a}"] - found[f"mag_{b}"]
-    if observation.wcs is not None:
-        found["ra"], found["dec"], jacobian = sky_coordinates(
-            observation.wcs, draws["x_0"], draws["y_0"]
-        )
-        east, north = jacobian @ [np.cos(angle := np.radians(draws["theta"])), np.sin(angle)]
-        found["pa"] = np.degrees(np.arctan2(east, north))
-    return found

@@ -48,7 +48,9 @@ class Chooser:
             trial = centre.with_nucleus(replace(fitted, start=fit.anchor), self.given)
             galaxies.append((trial, rough_optimum(trial, beside=fit)))
         if star := as_star(galaxies):
-            return replace(star, observation=self.plain.observation, noise=self.plain.noise)
+            return replace(
+                self.plain, scene=star.scene, priors=star.priors, start=star.start
+            ).adding(star.flags)
         peaked = galaxies[-1][1]
         if self.nucleus is False or fit.cost - peaked.cost < centre.needed_gain(fitted):
             return self._dressed(self.plain, fit, core=self.nucleus is None)

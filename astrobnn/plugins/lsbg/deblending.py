@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from astrobnn.contract.parameters import Values
 from astrobnn.plugins.lsbg.detection import (
     CORE,
     Smoother,
@@ -25,15 +24,13 @@ from astrobnn.scene.sky import fit_plane
 SEED, EDGE = 4.5, 2.5
 #: What is this significant is an object even with no peak, as the wing of one off the stamp is.
 BRIGHT = 9.0
-#: A giant has this many times the target's flux, and comes within so many pixels of its edge.
-GIANT, REACH = 3.0, 3
-#: An object that is still bright at the stamp's edge is taken to show this share of its flux.
-SEEN_OF_CUT = 0.2
 #: A peak is part of the target if the light between them never falls below this share of it, or
 #: by more than this many sigmas.
 SADDLE, SHALLOW = 0.45, 3.0
 #: So is an object with this share of its light matched on the target's far side.
 MIRRORED = 0.5
+#: But not if its peak is this many times the target's, as two stars that face each other are.
+OUTSHINING = 2.0
 #: The target is looked for within this share of the stamp's side from its centre, or within so
 #: many pixels of a position that was asked for.
 SEARCH_SHARE, SEARCH_PIXELS = 0.06, 2.0
@@ -66,43 +63,28 @@ class Segments:
 
     @classmethod
     def of(cls, smooth: Smoother) -> Segments:
-        """Divide it by watershed, and join what only a shallow dip divides."""
+        """Divide it, and find the target."""
         significance = _above_sky(smooth)
-        region = (significance > EDGE) & ~smooth.band.mask
-        summits = region & (significance == ndimage.maximum_filter(significance, 3))
-        if not summits.any():
-            return cls(smooth, significance, np.zeros(region.shape, int), 0)
-        labels = footprints(significance, summits, region)
-        labels = _merged(labels, significance, significance[summits])[labels]
+        labels = divided(significance, smooth.band.mask)
+        if not labels.any():
+            return cls(smooth, significance, labels, 0)
         target = _nearest(smooth, labels, significance)
         return cls(smooth, significance, _with_opposites(labels, significance, target), target)
 
-    def all_but(self, label: int, peaks: Any = False) -> np.ndarray:
+    def all_but(self, kept: list[int], peaks: Any = False) -> np.ndarray:
         """A mask of every other object that is bright or holds one of the `peaks`."""
-        others = np.setdiff1d(self.labels[peaks | (self.significance > BRIGHT)], [0, label])
-        return grown(self.labels, others) & (self.labels != label)
+        others = np.setdiff1d(self.labels[peaks | (self.significance > BRIGHT)], [0, *kept])
+        return grown(self.labels, others) & ~np.isin(self.labels, np.setdiff1d(kept, [0]))
 
-    def giant(self) -> int:
-        """The label of a neighbour that touches the target and outshines it, or zero."""
-        fluxes = np.bincount(self.labels.ravel(), (self.significance * self.smooth.unit).ravel())
-        rim = np.pad(np.zeros(np.subtract(self.labels.shape, 2), bool), 1, constant_values=True)
-        cut = np.setdiff1d(self.labels[rim & (self.significance > BRIGHT)], [self.target])
-        fluxes[cut] /= SEEN_OF_CUT
-        if not self.target or fluxes[1:].max() < GIANT * fluxes[self.target]:
-            return 0
-        beside = self.labels[ndimage.binary_dilation(self.labels == self.target, iterations=REACH)]
-        brightest = max(np.setdiff1d(beside, [0]), key=lambda label: fluxes[label])
-        return int(brightest) if fluxes[brightest] >= GIANT * fluxes[self.target] else 0
 
-    def guess(self, label: int) -> Values:
-        """A start for the fit of an object: round, on its peak, and a third as wide as it looks."""
-        band, inside = self.smooth.band, self.labels == label
-        y, x = np.unravel_index(
-            np.argmax(self.significance * self.smooth.unit * inside), inside.shape
-        )
-        x_0, y_0 = band.to_first @ (x, y, 1)
-        radius = np.sqrt(inside.sum() / np.pi) / 3 * band.pixel_size
-        return {"x_0": x_0, "y_0": y_0, "r_eff_pix": radius, "n": 2.0, "ellip": 0.05, "theta": 0.0}
+def divided(significance: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Each pixel's object, by watershed, once what only a shallow dip divides is joined."""
+    region = (significance > EDGE) & ~mask
+    summits = region & (significance == ndimage.maximum_filter(significance, 3))
+    if not summits.any():
+        return np.zeros(region.shape, int)
+    labels = footprints(significance, summits, region)
+    return _merged(labels, significance, significance[summits])[labels]
 
 
 class FirstMask(NamedTuple):
@@ -118,7 +100,7 @@ def first_mask(segments: Segments, centre_under: CentreUnder) -> FirstMask:
     smooth, significance = segments.smooth, segments.significance
     height, valid = smooth.height(significance), ~smooth.band.mask
     peaks = smooth.peaks(height, SEED)
-    mask, final = segments.all_but(segments.target, peaks), np.zeros(valid.shape, bool)
+    mask, final = segments.all_but([segments.target], peaks), np.zeros(valid.shape, bool)
     if segments.target and (own := peaks & (segments.labels == segments.target)).any():
         disc, final = _interloper(smooth, mask, significance, height * own, centre_under)
         mask |= disc | _lesser_peaks(smooth, height * own)
@@ -176,7 +158,9 @@ def _with_opposites(labels: np.ndarray, significance: np.ndarray, target: int) -
         np.bincount(labels.ravel(), each.ravel())
         for each in (light, np.minimum(light, turned(light, x, y)))
     )
-    return np.where((mirrored > MIRRORED * whole)[labels], target, labels)
+    paired = mirrored > MIRRORED * whole
+    paired[labels[significance > OUTSHINING * significance[y, x]]] = False
+    return np.where(paired[labels], target, labels)
 
 
 def _nearest(smooth: Smoother, groups: np.ndarray, significance: np.ndarray) -> int:

@@ -26,12 +26,14 @@ class Smoother:
     """Gaussian matched filters for one band, scaled so that white noise comes out as one."""
 
     band: Observation
+    #: The least width of the filter, in pixels.
+    least: float = 0.0
 
     @cached_property
     def width(self) -> float:
-        """The filter for a faint source, which is a little wider than a star."""
+        """The filter for a faint source is a little wider than a star."""
         psf = self.band.psf
-        return max(1.1 * psf.fwhm / FWHM_PER_SIGMA, 1.2) if psf else 1.6
+        return max(max(1.1 * psf.fwhm / FWHM_PER_SIGMA, 1.2) if psf else 1.6, self.least)
 
     def _blur(self, image: np.ndarray, width: float) -> np.ndarray:
         return ndimage.gaussian_filter(image.astype("f4"), width, mode="constant", truncate=3)

@@ -46,6 +46,8 @@ class Leftovers:
     mask: np.ndarray
     sources: np.ndarray
     doubt: Doubt
+    #: For each pixel, the chance that its source is the galaxy's. With no source, that is one.
+    own: np.ndarray
     #: The significance of the strongest sure neighbour.
     strongest: float = 0.0
 
@@ -54,7 +56,7 @@ def find_leftovers(smooth: Smoother, seen: Residual) -> Leftovers:
     """Find and judge the sources in a residual."""
     peaks, region = find_sources(smooth, seen)
     if not peaks.any():
-        return Leftovers(peaks, peaks, Doubt())
+        return Leftovers(peaks, peaks, Doubt(), np.ones(peaks.shape))
     labels = footprints(seen.excess, peaks, region)
     shares = _shares(smooth, seen, peaks, labels)
     own = chance_of_own(smooth, seen, peaks, labels, np.maximum(shares, 1e-9))
@@ -69,7 +71,9 @@ def find_leftovers(smooth: Smoother, seen: Residual) -> Leftovers:
     mean = halves @ ((own - ~masked) * shares) - hidden_mean
     variance = halves @ (own * (1 - own) * shares**2) + hidden_variance
     strongest = float(np.max(seen.excess[peaks], where=own < SURE, initial=0))
-    return Leftovers(mask, sources, Doubt(mean, np.sqrt(variance)), strongest)
+    return Leftovers(
+        mask, sources, Doubt(mean, np.sqrt(variance)), np.append(1, own)[labels], strongest
+    )
 
 
 def _shares(smooth: Smoother, seen: Residual, peaks: np.ndarray, labels: np.ndarray) -> np.ndarray:

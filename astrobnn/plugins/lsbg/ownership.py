@@ -12,6 +12,7 @@ from scipy import ndimage
 from astrobnn.plugins.lsbg.detection import (
     Smoother,
 )
+from astrobnn.plugins.lsbg.pointing import COUNT_SLOPE, pointing_error
 from astrobnn.plugins.lsbg.residual import LUMPY, SEED, STELLAR, Residual
 
 #: A galaxy whose light is uneven by `LUMPY`, rms, has about this much of its flux in the knots of
@@ -21,8 +22,6 @@ KNOT_FLUX, LARGEST_KNOT = 0.04, 0.04
 LUMPS = 5
 #: Knots follow the light to this power, as stars still form in a disc's outskirts.
 KNOT_SPREAD = 0.6
-#: Counts of field sources above a flux fall as this power of it.
-COUNT_SLOPE = 0.7
 #: Even an empty stamp is taken to show this many.
 FEWEST_NEIGHBOURS = 0.15
 #: They are counted from this significance, which noise does not reach, and beyond so many r_eff.
@@ -30,9 +29,8 @@ CLEAR, FAR = 4.5, 4
 #: A neighbour on the galaxy is not found if it has less than this share of the light under it.
 UNFOUND = 0.7
 #: The odds that a source is a clump of the target, if it reaches to this share of the target's peak
-#: and before their position is considered. That is known to so many pixels, or this share of the
-#: stamp's side.
-CLUMP_ODDS, TOUCHING, POINTING, POINTING_SHARE = 0.15, 0.05, 2.5, 0.02
+#: and before their position is considered.
+CLUMP_ODDS, TOUCHING = 0.15, 0.05
 #: A clump seldom has more than this many times the flux of the one that was fitted.
 LARGEST_CLUMP = 1.0
 
@@ -73,7 +71,7 @@ def _clump_odds(
     own = np.array(ndimage.center_of_mass(np.maximum(seen.excess, 1e-9), labels, index))
     joint = (centre + shares[:, None] * own) / (1 + shares[:, None])
     alone, together = band.distance2(*centre[::-1]), band.distance2(*joint.T[::-1])
-    error2 = max(POINTING, POINTING_SHARE * min(labels.shape)) ** 2
+    error2 = pointing_error(band) ** 2
     touching = ndimage.maximum(seen.sure_light, labels, index) > TOUCHING * seen.sure_light.max()
     return (
         CLUMP_ODDS

@@ -15,10 +15,14 @@ from astrobnn.contract.scene import Noise
 from astrobnn.errors import InputError
 from astrobnn.images.observation import Observation
 from astrobnn.images.scatter import pixel_scatter
+from astrobnn.inference.optimum import Optimum
+from astrobnn.plugins.lsbg.blends import separate
+from astrobnn.plugins.lsbg.bulge_disc import as_bulge_and_disc
+from astrobnn.plugins.lsbg.centre import with_nucleus
 from astrobnn.plugins.lsbg.components import Chooser
+from astrobnn.plugins.lsbg.joint import Blend
 from astrobnn.plugins.lsbg.locate import guess
-from astrobnn.plugins.lsbg.masking import mask_neighbours
-from astrobnn.plugins.lsbg.priors import default_priors
+from astrobnn.plugins.lsbg.priors import default_priors, part_priors
 from astrobnn.plugins.lsbg.profile import NUCLEUS, PLAIN_SCENE
 from astrobnn.plugins.lsbg.shear import ShearChart
 from astrobnn.plugins.lsbg.structure_prior import Doubt
@@ -37,6 +41,9 @@ class Choices(NamedTuple):
     structure: bool
     #: None if the data are to decide.
     nucleus: bool | None
+    psf_error: float
+    #: Whether the galaxy is a bulge and a disc.
+    two_parts: bool
 
 
 def make_plan(observation: Observation, given: Priors, choices: Choices, exact: bool) -> Plan:
@@ -44,27 +51,45 @@ def make_plan(observation: Observation, given: Priors, choices: Choices, exact: 
     _check(observation, given, choices, exact)
     plan = _plain_plan(observation, given, choices)
     if choices.mask:
-        plan, fitted, fit, doubt = mask_neighbours(plan)
+        found = separate(plan)
+        blend, fitted, fit, doubt = found.blend, found.masked.fitted, found.masked.fit, found.doubt
+        plan = found.masked.plan.adding(found.flags, n_neighbors=len(blend.neighbours))
     else:
-        plan = replace(plan, start=Anchor(guess(plan.observation)))
+        plan, blend = replace(plan, start=Anchor(guess(plan.observation))), Blend(plan.observation)
         fitted, fit, doubt = plan, None, Doubt()
     if not exact:
-        return plan.adding(notes=[NETWORK_NOTE] if choices.structure else [])
+        whole = blend.observation if blend.neighbours else None
+        return replace(plan, whole=whole).adding(notes=[NETWORK_NOTE] if choices.structure else [])
     first = plan.observation
     if all(band.informs_shape for band in first.bands):
-        return Chooser(plan, given, choices.structure, choices.nucleus, doubt).choose(fit, fitted)
+        return blend.added_to(_chosen(plan, fitted, fit, given, choices, doubt), choices.structure)
     # The reference band alone chooses, and the others get an amplitude for each component.
-    chooser = Chooser(plan.only(first), given, choices.structure, choices.nucleus, doubt)
-    alone = chooser.choose(None, fitted.only(fitted.observation))
-    priors = default_priors(first, NUCLEUS in alone.scene) | given | alone.priors
-    return replace(alone, observation=first, priors=priors)
+    alone = _chosen(plan.only(first), fitted.only(fitted.observation), None, given, choices, doubt)
+    known = default_priors(first, nucleus=True) | given
+    known |= part_priors(first, given, plan.start.values) if choices.two_parts else {}
+    names = [c.amplitude_in(band.band) for band in first.others for c in alone.scene]
+    priors = alone.priors | {name: known[name] for name in names}
+    return blend.added_to(replace(alone, observation=first, priors=priors), choices.structure)
+
+
+def _chosen(
+    plain: Plan, fitted: Plan, fit: Optimum | None, given: Priors, choices: Choices, doubt: Doubt
+) -> Plan:
+    """The plan with the target's components. `fit` is a rough one of `fitted`, if there is one."""
+    if not choices.two_parts:
+        return Chooser(plain, given, choices.structure, choices.nucleus, doubt).choose(fit, fitted)
+    if choices.nucleus:
+        plain, fitted = with_nucleus(plain, given), with_nucleus(fitted, given)
+    return as_bulge_and_disc(plain, fitted, given, choices.structure, doubt)
 
 
 def _check(observation: Observation, given: Priors, choices: Choices, exact: bool) -> None:
     if choices.nucleus and any(band.psf is None for band in observation.bands):
         raise InputError("a nucleus is a point source, so nucleus=True needs a PSF. Pass psf=")
-    if not exact and (choices.nucleus or observation.others):
-        raise InputError("the network alone fits one band with no nucleus. Leave refine on")
+    if not exact and (choices.nucleus or choices.two_parts or observation.others):
+        raise InputError(
+            "the network alone fits one band, with one profile and no nucleus. Leave refine on"
+        )
     if not choices.nucleus and any(
         NUCLEUS.amplitude_in(b.band) in given for b in observation.bands
     ):
@@ -89,7 +114,10 @@ def _plain_plan(observation: Observation, given: Priors, choices: Choices) -> Pl
         frozenset(given),
         scene=PLAIN_SCENE,
         noise=Noise(
-            choices.measure_noise, known_level=known_level, uneven=UNEVEN * choices.structure
+            choices.measure_noise,
+            known_level=known_level,
+            uneven=UNEVEN * choices.structure,
+            psf_error=choices.psf_error,
         ),
         chart=ShearChart,
         periods={"theta": 180},

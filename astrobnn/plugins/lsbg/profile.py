@@ -52,6 +52,8 @@ class Galaxy(Profile):
 
     def brightness(self, values: Mapping[str, Any], modes: Any, grid: Grid) -> Any:
         """The light of a galaxy of unit flux."""
+        if len(modes):
+            values = {**values, "r_eff_pix": values["r_eff_pix"] * jnp.exp(modes[structure.SIZE])}
         centre, r_eff, n = (values["x_0"], values["y_0"]), values["r_eff_pix"], values["n"]
         x, y = stretched(values, grid.x - centre[0], grid.y - centre[1])
         q, flat = 1 - values["ellip"], FLAT_CUSP * grid.spacing(*centre) / r_eff
@@ -96,5 +98,10 @@ class Unresolved(Point):
 
 #: A Sérsic galaxy on a flat sky.
 PLAIN_SCENE = Component(Galaxy()), SKY
-#: A point source at the target's centre.
-NUCLEUS = Component(Point(), "nucleus", borrowed={"x_0": "", "y_0": ""})
+#: The components of the neighbours that are fitted. Any more are masked, so that a crowded stamp
+#: takes a bounded time.
+NEIGHBOUR_NAMES = tuple(f"neighbor{number}" for number in range(1, 7))
+#: The parts that a target may have, which share its centre.
+_CENTRED = {"x_0": "", "y_0": ""}
+NUCLEUS = Component(Point(), "nucleus", borrowed=_CENTRED)
+BULGE, DISC = (Component(Galaxy(), name, borrowed=_CENTRED) for name in ("bulge", "disc"))

@@ -66,7 +66,7 @@ class Residual:
         band = smooth.band
         excess, light = smooth(residual), np.maximum(smooth(target), 0)
         fitted = light
-        radius, core = _places(smooth, shape)
+        radius, core = places(smooth, shape)
         clear = ~(band.mask | known)
         empty = clear & (light < np.maximum(BODY, np.median(light[clear])) + 1e-6)
         level, noise = level_and_noise(excess, empty)
@@ -82,7 +82,7 @@ class Residual:
         )
 
 
-def _places(smooth: Smoother, shape: Values) -> tuple[np.ndarray, np.ndarray]:
+def places(smooth: Smoother, shape: Values) -> tuple[np.ndarray, np.ndarray]:
     """Each pixel's elliptical radius in units of r_eff, and whether it is at the very centre."""
     band = smooth.band
     y, x = np.ogrid[: band.data.shape[0], : band.data.shape[1]]

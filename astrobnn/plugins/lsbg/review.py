@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from astrobnn.flags import declare
 from astrobnn.images.observation import Observation
 from astrobnn.plugins.lsbg import structure
 from astrobnn.plugins.lsbg.centre import fwhm
+from astrobnn.plugins.lsbg.neighbours import listing
 from astrobnn.plugins.lsbg.profile import NUCLEUS, Galaxy, stretched
 
 NO_GALAXY = declare(
@@ -77,20 +79,24 @@ BLOCK, BRIGHT, OUTSKIRTS = 1 / 6, 0.15, 0.03
 NOISIEST = 3.0
 #: Their noise is measured outside the galaxy, if so many are left there.
 FEWEST_BLOCKS = 20
+#: Where a neighbour has this share of the galaxy's light, a residual may be the neighbour's own.
+NEIGHBOURS_OWN = 0.5
 
 
 def review(estimate: Estimate, plan: Plan) -> Estimate:
     """Look at the draws, and at the residual if the backend has made a model."""
     observation = plan.observation
-    shape = {name: np.median(estimate.draws[name]) for name in Galaxy.parameters}
+    main = replace(plan.scene[0], profile=Galaxy()).own(estimate.draws)
+    shape = {name: np.median(column) for name, column in main.items()}
     estimate = estimate.adding(
         [
-            *_size_flags(estimate.draws, plan),
+            *_size_flags(main, estimate.draws, plan),
             *([flags.OFF_TARGET] if _off_target(shape, plan) else []),
         ],
         _notes(observation),
         nucleus=NUCLEUS in plan.scene,
         **_hidden_nucleus(estimate),
+        neighbors=listing(plan, estimate.draws),
     )
     power = 0.0
     for band in observation.bands:
@@ -117,11 +123,14 @@ def _notes(observation: Observation) -> list[str]:
     return notes
 
 
-def _size_flags(draws: Values, plan: Plan) -> list[str]:
-    low, middle, high = np.percentile(draws["r_eff_pix"], [16, 50, 84])
+def _size_flags(main: Values, draws: Values, plan: Plan) -> list[str]:
+    """`main` holds the draws of the galaxy's one profile, or of its disc."""
+    low, middle, high = np.percentile(
+        draws["r_eff_pix" if "r_eff_pix" in draws else "r_half_pix"], [16, 50, 84]
+    )
     loose = high > LOOSEST_SIZE * low and isinstance(plan.scene[0].profile, Galaxy)
     blind = any(band.psf is None for band in plan.observation.bands)
-    small = blind and middle * (1 - draws["ellip"].mean()) ** 0.5 < SMALL
+    small = blind and middle * (1 - main["ellip"].mean()) ** 0.5 < SMALL
     return [SIZE_UNCONSTRAINED] * bool(loose) + [SEEING] * bool(small)
 
 
@@ -154,17 +163,21 @@ class _Seen(NamedTuple):
 
     snr: float
     masked_light: float
+    #: The share of the light under it, weighted by its own, that is fitted neighbours'.
+    blendedness: float
     misfit: float
     misplaced_light: float
 
     @classmethod
     def of(cls, band: Observation, fit: BandFit) -> _Seen:
-        light = fit.model - fit.sky_slope
-        light = light - light.min()
+        light = fit.target - fit.target.min()
         level = np.sum(band.weight * light) / band.weight.sum()
         snr = np.sqrt(np.sum(band.weight * (light - level) ** 2)) / fit.noise_scale
         hidden = np.sum(light, where=band.mask) / (light.sum() or np.inf)
-        return cls(float(snr), float(hidden), *_misfits(band, fit, light))
+        blended = np.sum(light * fit.neighbors) / (
+            np.sum(light * (light + fit.neighbors)) or np.inf
+        )
+        return cls(float(snr), float(hidden), float(blended), *_misfits(band, fit, light))
 
 
 def _misfits(band: Observation, fit: BandFit, light: np.ndarray) -> tuple[float, float]:
@@ -174,8 +187,9 @@ def _misfits(band: Observation, fit: BandFit, light: np.ndarray) -> tuple[float,
     """
     area = light.sum() ** 2 / (np.sum(light**2) or np.inf)
     starts = [np.arange(0, side, max(int(BLOCK * area**0.5), 2)) for side in light.shape]
+    trusted = band.weight * (fit.neighbors < NEIGHBOURS_OWN * light + band.sigma)
     sums = [
-        np.add.reduceat(np.add.reduceat(band.weight * image, starts[0], 0), starts[1], 1)
+        np.add.reduceat(np.add.reduceat(trusted * image, starts[0], 0), starts[1], 1)
         for image in (1, band.data - fit.model, light)
     ]
     weight, residual, galaxy = (each[sums[0] > 0] for each in sums)

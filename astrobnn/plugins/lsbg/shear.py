@@ -8,8 +8,16 @@ from typing import Any
 import numpy as np
 
 from astrobnn.contract.chart import Chart
-from astrobnn.contract.parameters import Values
+from astrobnn.contract.parameters import Key, Values
 from astrobnn.contract.priors import Priors, Uniform
+from astrobnn.plugins.lsbg.profile import BULGE, DISC, NEIGHBOUR_NAMES
+
+ELLIPSE = "r_eff_pix", "ellip", "theta"
+#: Those columns for each component that can be a galaxy.
+_ELLIPSES = [
+    tuple(Key(name, component).column for name in ELLIPSE)
+    for component in ("", BULGE.name, DISC.name, *NEIGHBOUR_NAMES)
+]
 
 
 def to_shear(values: Values) -> list[Any]:
@@ -31,34 +39,38 @@ def from_shear(log_radius: Any, g1: Any, g2: Any) -> Values:
 class ShearChart(Chart):
     """Coordinates that are smooth through a round galaxy, where its angle means nothing."""
 
-    NAMES = "r_eff_pix", "ellip", "theta"
-
     def __init__(self, priors: Priors, start: Values, periods: Mapping[str, float]) -> None:
         super().__init__(priors, start, periods)
-        self.polar = set(self.NAMES) <= set(self.free) and "theta" in self.circular
-        if self.polar:
-            self.slots = [self.free.index(name) for name in self.NAMES]
-            self.priors["theta"] = Uniform(-1e4, 1e4)
-            self._bounds[self.slots[2]] = -1e4, 1e4
-            radii = np.clip(priors["r_eff_pix"].bounds({}), 0.1, 1e4)
-            self.centre[self.slots] = np.log(radii).mean(), 0, 0
-            self.width[self.slots] = np.ptp(np.log(radii)) / 2 + 0.1, 0.7, 0.7
+        #: For each galaxy whose ellipse is free: its three columns, and their coordinates.
+        self.ellipses = {
+            columns: [self.free.index(name) for name in columns]
+            for columns in _ELLIPSES
+            if columns[2] in self.circular and set(columns) <= set(self.free)
+        }
+        for (radius, _, angle), slots in self.ellipses.items():
+            self.priors[angle] = Uniform(-1e4, 1e4)
+            self._bounds[slots[2]] = -1e4, 1e4
+            radii = np.clip(priors[radius].bounds({}), 0.1, 1e4)
+            self.centre[slots] = np.log(radii).mean(), 0, 0
+            self.width[slots] = np.ptp(np.log(radii)) / 2 + 0.1, 0.7, 0.7
 
     def encode(self, values: Values) -> np.ndarray:
         """Coordinates, along the last axis."""
         points = super().encode(values)
-        if self.polar:
-            points[..., self.slots] = np.stack(to_shear(values), -1)
+        for columns, slots in self.ellipses.items():
+            own = {name: values[column] for name, column in zip(ELLIPSE, columns, strict=True)}
+            points[..., slots] = np.stack(to_shear(own), -1)
         return points
 
     def decode(self, points: np.ndarray) -> tuple[Values, np.ndarray]:
         """Values for rows of coordinates, and the log of the volume that a unit there holds."""
-        if not self.polar:
-            return super().decode(points)
         others = points.copy()
-        others[:, self.slots] = 0
+        for slots in self.ellipses.values():
+            others[:, slots] = 0
         values, log_volume = super().decode(others)
-        log_radius, g1, g2 = points[:, self.slots].T
-        size = np.hypot(g1, g2) + 1e-12
-        log_volume += log_radius - size - np.log(size)
-        return values | from_shear(log_radius, g1, g2), log_volume
+        for columns, slots in self.ellipses.items():
+            log_radius, g1, g2 = points[:, slots].T
+            size = np.hypot(g1, g2) + 1e-12
+            log_volume += log_radius - size - np.log(size)
+            values.update(zip(columns, from_shear(log_radius, g1, g2).values(), strict=True))
+        return values, log_volume

@@ -18,13 +18,15 @@ import numpy as np
 
 from astrobnn.scene.sersic import sersic_b
 
-#: The first modes are shares of the flux that are not in the profile: an unresolved core, and
+#: The first mode is the log of a factor on r_eff, by which one band may differ from the others.
+SIZE = 0
+#: The next are shares of the flux that are not in the profile: an unresolved core, and
 #: light inside and outside r_eff that is the galaxy's though the fit does not see it. That is
 #: negative for light that it sees and that is a neighbour's.
-CORE, HIDDEN_INSIDE, HIDDEN_OUTSIDE = range(3)
+CORE, HIDDEN_INSIDE, HIDDEN_OUTSIDE = 1, 2, 3
 #: The next is a constant: the log of the radius, in pixels, by which the rings are placed. If they
 #: moved with r_eff, a fit could use it to line them up with arms, and would misjudge its error.
-FRAME, FIRST_RING = 3, 4
+FRAME, FIRST_RING = 4, 5
 
 #: The rings are cubic B-splines in the log of the radius, from 0.04 to 9 times the frame's.
 INNERMOST, SPACING, RINGS = -3.3, 0.55, 11

@@ -43,6 +43,11 @@ PINNED = 0.1
 #: An uneven galaxy also has knots too fine or too faint for the field. For a unit rms, they change
 #: the light inside and outside r_eff by these shares, and move this share from one to the other.
 KNOTS_INSIDE, KNOTS_OUTSIDE, KNOTS_ACROSS = 0.01, 0.015, 0.025
+#: In a fit of several bands, the usual rms by which each departs from their mean: in the log of its
+#: size, in the terms above, and in its core. Discs are about 6% larger in g than in i (Vulcani et
+#: al. 2014). These beliefs are weak, as a bright spiral's arms are far bluer than its bulge.
+BAND_SIZE, BAND_BULGE, BAND_RADIAL, BAND_UNEVEN, BAND_CORE = 0.035, 0.01, 0.015, 0.025, 0.002
+BAND_FIRMNESS = 0.5
 
 _LOG_RADII = modes.INNERMOST + modes.SPACING * np.arange(modes.RINGS)
 _RADII = np.exp(_LOG_RADII)
@@ -65,7 +70,8 @@ def with_core(field: Field) -> Field:
     mean = field.mean.copy() if field.mean.size else np.zeros(modes.FIRST_RING)
     mean[modes.CORE] = CORE_MEAN
     core = Variance("core", modes.CORE, np.eye(1), CORE**2, CORE_FIRMNESS, positive=True)
-    return Field(mean, (core, *field.variances))
+    departure = Variance("core", modes.CORE, np.eye(1), BAND_CORE**2, BAND_FIRMNESS)
+    return Field(mean, (core, *field.variances), (departure, *field.departures))
 
 
 def structure_field(radius: float, n: float, doubt: Doubt) -> Field:
@@ -81,7 +87,24 @@ def structure_field(radius: float, n: float, doubt: Doubt) -> Field:
         term("radial", first, _radial(RADIAL_GROWTH), (steep * RADIAL) ** 2, RADIAL_FIRMNESS),
         term("uneven", hidden, _uneven(), UNEVEN**2, UNEVEN_FIRMNESS),
     )
-    return Field(mean, variances)
+    own = partial(term, firmness=BAND_FIRMNESS)
+    departures = (
+        own("size", modes.SIZE, np.eye(1), BAND_SIZE**2),
+        own("bulge", hidden, bulge, BAND_BULGE**2),
+        own("radial", first, _radial(RADIAL_GROWTH), BAND_RADIAL**2),
+        own("uneven", hidden, _uneven(), BAND_UNEVEN**2),
+    )
+    return Field(mean, variances, departures)
+
+
+def disc_field(radius: float, doubt: Doubt) -> Field:
+    """The same for a disc whose bulge is a component of its own."""
+    whole = structure_field(radius, 1, doubt)
+    variances, departures = (
+        tuple(term for term in terms if term.name != "bulge")
+        for terms in (whole.variances, whole.departures)
+    )
+    return Field(whole.mean, variances, departures)
 
 
 def _pinned(covariance: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from astrobnn.images.observation import Observation
 from astrobnn.networks.gaussian import gaussian_loss, head_size, mixture_estimate, unpack
 from astrobnn.networks.recipe import Arrays, Recipe
 from astrobnn.plugins.lsbg import simulator
-from astrobnn.plugins.lsbg.columns import on_the_sky
+from astrobnn.plugins.lsbg.derived import on_the_sky
 from astrobnn.plugins.lsbg.recipe import GalaxyTask
 from astrobnn.scene.sersic import effective_area
 

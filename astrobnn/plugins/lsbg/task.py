@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,7 +19,7 @@ from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
 from astrobnn.images.observation import Observation
 from astrobnn.networks.recipe import Recipe
-from astrobnn.plugins.lsbg import columns, imfit, review, simulator
+from astrobnn.plugins.lsbg import columns, derived, imfit, review, simulator
 from astrobnn.plugins.lsbg.locate import guess
 from astrobnn.plugins.lsbg.planning import Choices, make_plan
 from astrobnn.plugins.lsbg.priors import default_priors, own_priors
@@ -26,10 +27,16 @@ from astrobnn.plugins.lsbg.profile import NUCLEUS, PLAIN_SCENE
 from astrobnn.plugins.lsbg.recipe import FrameRecipe
 from astrobnn.plugins.lsbg.tanoglidis import TanoglidisRecipe
 
+#: Stars differ in width from the PSFs that surveys state for their images by about this share, rms.
+#: ``benchmarks/psfs.py`` measures it.
+PSF_ERROR = 0.025
+#: Beyond this error, an image is far from linear in its PSF's width.
+LARGEST_PSF_ERROR = 0.3
+
 
 @dataclass(frozen=True)
 class Lsbg(Task):
-    """A galaxy's Sérsic profile, total light and size, in one band or several."""
+    """A galaxy's profile, total light and size, in one band or several."""
 
     #: Whether to find and mask other sources.
     mask_neighbors: bool = True
@@ -46,6 +53,11 @@ class Lsbg(Task):
     #: Whether the galaxy may have a bulge, arms and lumps. The default is yes, unless the noise is
     #: ``"white"``.
     structure: bool | None = None
+    #: The rms relative error of the PSF's width. The default is 0.025, or zero if the noise is
+    #: ``"white"``.
+    psf_error: float | None = None
+    #: ``"sersic"`` for one profile, or ``"bulge_disc"`` for two.
+    components: str = "sersic"
 
     contract: ClassVar[int] = 2
     parameters: ClassVar[tuple[Parameter, ...]] = columns.PARAMETERS
@@ -54,6 +66,7 @@ class Lsbg(Task):
 
     def __post_init__(self) -> None:
         for name, allowed in (
+            ("components", ("sersic", "bulge_disc")),
             ("noise", ("measured", "white")),
             ("nucleus", (None, True, False)),
             ("structure", (None, True, False)),
@@ -61,6 +74,14 @@ class Lsbg(Task):
         ):
             if getattr(self, name) not in allowed:
                 raise InputError(f"{name} is {getattr(self, name)!r}. Choose from {allowed}")
+        if self.two_parts:
+            object.__setattr__(self, "parameters", columns.TWO_PARTS)
+        error = self.psf_error
+        if error is not None and not (isinstance(error, Real) and 0 <= error <= LARGEST_PSF_ERROR):
+            raise InputError(
+                f"psf_error is {error!r}. Give the relative error of the PSF's width, from 0 to "
+                f"{LARGEST_PSF_ERROR}: 0.05 for 5%"
+            )
         object.__setattr__(self, "ranges", simulator.read_ranges(self.ranges))
         if self.bands is not None:
             names = (
@@ -69,13 +90,18 @@ class Lsbg(Task):
             object.__setattr__(self, "bands", tuple(names))
 
     @property
+    def two_parts(self) -> bool:
+        """Whether the galaxy is a bulge and a disc."""
+        return self.components == "bulge_disc"
+
+    @property
     def structured(self) -> bool:
         """Whether the galaxy may depart from a Sérsic profile."""
         return self.noise != "white" if self.structure is None else self.structure
 
     def columns(self, observation: Observation) -> tuple[Parameter, ...]:
         """Each band has its own photometry."""
-        return columns.columns(observation)
+        return columns.columns(self.parameters, observation)
 
     def default_priors(self, observation: Observation) -> Priors:
         """Uniform in the centre, log flux, log r_eff, log n, ellip, theta and the sky."""
@@ -91,13 +117,19 @@ class Lsbg(Task):
 
     def plan(self, observation: Observation, given: Priors, exact: bool) -> Plan:
         """Check the errors, mask the neighbours, and choose the components."""
-        choices = Choices(self.mask_neighbors, self.noise != "white", self.structured, self.nucleus)
-        return make_plan(observation, own_priors(given, observation), choices, exact)
+        measured = self.noise != "white"
+        psf_error = PSF_ERROR * measured if self.psf_error is None else self.psf_error
+        choices = Choices(
+            self.mask_neighbors, measured, self.structured, self.nucleus, psf_error, self.two_parts
+        )
+        return make_plan(
+            observation, own_priors(given, observation, self.two_parts), choices, exact
+        )
 
     def derive(self, estimate: Estimate, observation: Observation) -> Values:
         """The total light, and sizes and magnitudes on the sky."""
-        totals = columns.totals(estimate, observation)
-        return totals | columns.on_the_sky(estimate.draws | totals, observation)
+        totals = derived.totals(estimate, observation)
+        return totals | derived.on_the_sky(estimate.draws | totals, observation)
 
     def review(self, estimate: Estimate, plan: Plan) -> Estimate:
         """Flag what an astronomer would doubt."""

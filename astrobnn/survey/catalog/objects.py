@@ -14,14 +14,16 @@ from astrobnn.images.inputs import MAX_SIDE, MIN_SIDE
 from astrobnn.images.stamps import Image
 from astrobnn.results.posterior import Posterior
 from astrobnn.running.job import Job
+from astrobnn.scene.rendering import model_images
 from astrobnn.survey.catalog.tiles import first_band, stamp_at
 
 #: The sides from which a stamp's is chosen, and how many of the object's radii it must span.
 SIDES, RADII = (64, 96, 128, 192, 256, 384, 512, 768, 1024), 7
 #: An object nearer to the tile's edge than this share of its stamp is flagged.
 EDGE_SHARE = 0.15
-#: The least side of a stamp that cuts through a subtracted neighbour, whose fit needs room too.
-BESIDE_A_GIANT = 128
+#: The least side of a stamp that cuts through a fitted neighbour, whose fit needs room too. It
+#: does if the neighbour is so many times the noise at the edge, as rendered on so many nodes.
+BESIDE_A_GIANT, GIANT_SIGMAS, NODES = 128, 1.0, 72
 
 
 def _sides(job: Job, side: float) -> tuple[int, ...]:
@@ -36,10 +38,16 @@ def _sides(job: Job, side: float) -> tuple[int, ...]:
 
 
 def _cuts_a_giant(plan: Plan) -> bool:
-    """Whether light that the task has subtracted is still above the noise at the stamp's edge."""
-    if plan.whole is None:
-        return False
-    bright = plan.whole.data - plan.observation.data > plan.observation.sigma
+    """Whether a fitted neighbour is still above the noise at the stamp's edge."""
+    band = plan.observation
+    if plan.whole:
+        light = plan.whole.data - band.data
+    else:
+        neighbours = tuple(component for component in plan.scene if component.neighbor)
+        light = model_images(neighbours, plan.start.values, replace(band, others=()), nodes=NODES)[
+            0
+        ]
+    bright = light > GIANT_SIGMAS * band.sigma
     return bool(bright[[0, -1]].any() or bright[:, [0, -1]].any())
 
 

@@ -47,6 +47,8 @@ class Star(Task):
 
     #: The Moffat exponent. A field is an option: ``fit(image, task="star", beta=2.5)``.
     beta: float = 3.0
+    #: The rough (x, y) of a galaxy that lies under the star, if there is one.
+    host: tuple[float, float] | None = None
 
     contract: ClassVar[int] = 2
     parameters: ClassVar[tuple[Parameter, ...]] = (
@@ -61,13 +63,18 @@ class Star(Task):
     def default_priors(self, observation: Observation) -> dict[str, Prior]:
         height, width = observation.data.shape
         noise, most = observation.sigma.min(), np.abs(observation.data).max()
-        return {
+        priors: dict[str, Prior] = {
             "x_0": Uniform(0, width),
             "y_0": Uniform(0, height),
             "fwhm": LogUniform(1, 20),
             "flux": LogUniform(noise, 1e4 * most),
             "sky": Uniform(-most, most),
         }
+        if self.host:
+            for name, at in zip(("x_0_host", "y_0_host"), self.host, strict=True):
+                priors[name] = Uniform(at - 5, at + 5)
+            priors |= {"fwhm_host": LogUniform(4, 60), "flux_host": Uniform(0, 1e6 * most)}
+        return priors
 
     def derive(self, estimate: Estimate, observation: Observation) -> dict[str, Any]:
         if observation.zeropoint is None:
@@ -77,13 +84,22 @@ class Star(Task):
     # These two make it `Renders`, from which the core builds a likelihood.
 
     def scene(self, observation: Observation) -> tuple[Component, ...]:
-        return Component(Moffat(self.beta), amplitude="flux"), SKY
+        star = Component(Moffat(self.beta), amplitude="flux")
+        if not self.host:
+            return star, SKY
+        # A neighbour is fitted too, and widens the star's errors, but needs no columns.
+        return star, SKY, Component(Moffat(2.0), "host", neighbor=True)
 
     def guess(self, observation: Observation) -> dict[str, Any]:
         y, x = np.indices(observation.data.shape)
         light = (observation.data - np.median(observation.data)) * ~observation.mask
         peak = np.argmax(light / (25 + observation.distance2(x, y)))
-        return {"x_0": x.flat[peak], "y_0": y.flat[peak], "fwhm": 3.0}
+        host = (
+            {"x_0_host": self.host[0], "y_0_host": self.host[1], "fwhm_host": 12.0}
+            if self.host
+            else {}
+        )
+        return {"x_0": x.flat[peak], "y_0": y.flat[peak], "fwhm": 3.0} | host
 
     # This makes it `Simulates`, with which the core trains networks and checks calibration.
 

@@ -43,7 +43,7 @@ def test_derived_columns_match_galsim():
     image = galaxy(flux=2.5e6)
     medians = {
         name: numbers[0]
-        for name, numbers in astrobnn.fit(image, structure=False, nucleus=False)
+        for name, numbers in astrobnn.fit(image, structure=False, nucleus=False, psf_error=0)
         .percentiles()
         .items()
     }

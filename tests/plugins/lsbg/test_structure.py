@@ -81,7 +81,7 @@ def test_emcee_fits_the_same_structure():
 @pytest.mark.parametrize("seed", range(4))
 def test_any_field_keeps_the_flux_and_the_radius_that_holds_half(seed):
     rng = np.random.default_rng(seed)
-    modes = np.append([0.05, 0, 0, np.log(9)], rng.normal(0, 0.3, len(structure.TERMS)))
+    modes = np.append([0, 0.05, 0, 0, np.log(9)], rng.normal(0, 0.3, len(structure.TERMS)))
     values = {"x_0": 200, "y_0": 200, "r_eff_pix": 14, "flux": 1.0}
     values |= {
         "n": rng.uniform(0.6, 1.6),
