@@ -27,17 +27,21 @@ def _seeing(fwhm):
     return psf, psf.drawImage(nx=41, ny=41, scale=galaxy_mocks.SCALE).array
 
 
-def three_bands(rng, fields=None):
-    """One galaxy in g, r and z, with each band's own seeing and depth."""
+def three_bands(rng, fields=None, gradient=0.0):
+    """One galaxy in g, r and z, with each band's own seeing and depth.
+
+    Its size in g, and in z the other way, differs from that in r by this share, rms.
+    """
     truth, images = galaxy_mocks.survey(rng)[3], {}
     y, x = rng.integers(150, 193), rng.integers(193)
     colours, snr = (
         {"g": rng.uniform(0.3, 0.9), "r": 0, "z": -rng.uniform(0.1, 0.6)},
         np.exp(rng.uniform(np.log(40), np.log(200))),
     )
-    for band in "rgz":
+    step = rng.normal(0, gradient) if gradient else 0
+    for band, larger in zip("rgz", (0, step, -step), strict=True):
         psf, kernel = _seeing(rng.uniform(2.8, 5.5))
-        shape = galaxy_mocks.draw(truth, 64, psf)
+        shape = galaxy_mocks.draw(truth | {"r_eff": truth["r_eff"] * np.exp(larger)}, 64, psf)
         sky = (
             fields[band][y : y + 64, x : x + 64]
             if fields
@@ -61,9 +65,15 @@ def colours():
         for band, hdu in zip("grz", (1, 3, 5), strict=True)
     }
     rows = []
-    for name, fields in (("White noise", None), ("Legacy Surveys sky", legacy)):
+    for name, fields, gradient in (
+        ("White noise", None, 0),
+        ("White noise", None, 0.08),
+        ("Legacy Surveys sky", legacy, 0.08),
+    ):
         rng = np.random.default_rng([SEED, 3])
-        images, truths = zip(*(three_bands(rng, fields) for _ in range(capped(100))), strict=True)
+        images, truths = zip(
+            *(three_bands(rng, fields, gradient) for _ in range(capped(100))), strict=True
+        )
         result = score(images, truths)
         singles = [
             score([each[band] for each in images[:40]], truths[:40]).records["r_eff"]
@@ -76,6 +86,7 @@ def colours():
         rows.append(
             {
                 "Sky": name,
+                "Gradient": f"{gradient:.0%}",
                 **coverages(result, ("g-r", "r-z", "r_eff", "n")),
                 "Bias of the colours": bias,
                 "Size's width over the best band's": f"{np.nanmedian(ratio):.2f}",
@@ -114,6 +125,13 @@ def aperture():
                 "Colour": f"{a}−{b}",
                 "Fit": interval(posterior, f"{a}-{b}", 3),
                 "Aperture": f"{magnitudes[a] - magnitudes[b]:.3f}",
+                "r_half, over the second band's": "{:.3f} ± {:.3f}".format(
+                    np.mean(
+                        ratio := posterior.draws[f"r_half_{a}"] / posterior.draws[f"r_half_{b}"]
+                    ),
+                    ratio.std(),
+                ),
+                "Flags": ", ".join(sorted(posterior.flags)) or "none",
             }
             for a, b in ("gr", "rz")
         ],

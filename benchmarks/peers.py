@@ -4,8 +4,11 @@ import numpy as np
 import pyimfit
 
 
-def imfit(image, threads=0):
-    """A loaded fitter with eight bounded parameters, which start from the image's moments."""
+def imfit(image, threads=0, bulge=False):
+    """A loaded fitter with bounded parameters, which start from the image's moments.
+
+    It has one Sérsic profile or, with `bulge`, an exponential disc and a de Vaucouleurs bulge.
+    """
     data, error = np.array(image.data, float), np.array(image.uncertainty.array, float)
     height, width = data.shape
     sky = np.median(np.concatenate([data[0], data[-1], data[:, 0], data[:, -1]]))
@@ -37,6 +40,14 @@ def imfit(image, threads=0):
         {"name": "Sersic", "label": "", "parameters": sersic},
         {"name": "FlatSky", "label": "", "parameters": {"I_sky": [sky, -most, most]}},
     ]
+    if bulge:
+        inner = {
+            "n": [4, "fixed"],
+            "r_e": [0.3 * size + 0.5, 0.3, width],
+            "ell": [ellip / 2, 0, 0.9],
+        }
+        functions.append({"name": "Sersic", "label": "", "parameters": sersic | inner})
+        sersic["n"], sersic["I_e"][0] = [1, "fixed"], brightness / 2
     model = {
         "function_sets": [
             {"X0": [x0 + 1, 0, width], "Y0": [y0 + 1, 0, height], "function_list": functions}
@@ -52,3 +63,9 @@ def imfit(image, threads=0):
 
 def point_fit(image, threads=0):
     return imfit(image, threads).doFit().params
+
+
+def bulge_disc_fit(image):
+    """The (r_eff, n, ellip, I_e) of the disc and of the bulge, from a point fit on one core."""
+    fitted = imfit(image, 1, bulge=True).doFit().params
+    return fitted[[6, 4, 3, 5]], fitted[[12, 10, 9, 11]]

@@ -7,6 +7,7 @@ They are in a folder ``shared`` beside the checkout, or wherever ``ASTROBNN_SHAR
 import importlib.util
 import os
 import sys
+import time
 from pathlib import Path
 
 import matplotlib
@@ -25,6 +26,9 @@ GALAXIES = DATA / "galaxies"
 SEED = int(os.environ.get("ASTROBNN_SEED", 2029))
 MOST_MOCKS = int(os.environ.get("ASTROBNN_COUNT", sys.maxsize))
 MAIN = "r_eff", "n", "ellip", "mag"
+TOTALS = "mag_total", "r_half"
+KINDS = "irregular", "spiral", "real", "bulge_disc", "pair", "wrong_psf"
+SKIES, SIZE = ("white", "des", "hsc"), 96
 PLAIN = {"mask_neighbors": False, "noise": "white", "nucleus": False}
 
 
@@ -71,12 +75,50 @@ def survey(count, size=64):
     return mocks(lambda rng: galaxy_mocks.survey(rng, size), count, size)
 
 
+def shaped(kind, sky, count):
+    """Images and truths of one set of `shaped_mocks` on one sky, which are made once for a seed."""
+    path, count = CACHE / f"shaped_{SEED}_{kind}_{sky}.npz", capped(count)
+    saved = dict(np.load(path)) if path.exists() else None
+    if saved is None or len(saved["data"]) < count:
+        stream = 1000 + len(SKIES) * KINDS.index(kind) + SKIES.index(sky)
+        images, truths = mocks(lambda rng: shaped_mocks.mock(rng, kind, SIZE, sky), count, stream)
+        saved = {
+            "data": [image.data for image in images],
+            "error": [image.uncertainty.array for image in images],
+            "psf": [image.psf for image in images],
+            "names": [*truths[0], "mag_total"],
+            "truth": [[*truth.values(), truth["mag"]] for truth in truths],
+        }
+        np.savez(path, **saved)
+    return (
+        [as_ccd(saved["data"][i], saved["error"][i], saved["psf"][i]) for i in range(count)],
+        [
+            dict(zip(map(str, saved["names"]), truth, strict=True))
+            for truth in saved["truth"][:count]
+        ],
+    )
+
+
 def score(images, truths, **keywords):
     return astrobnn.Calibration.of(zip(astrobnn.fit_many(images, **keywords), truths, strict=True))
 
 
 def coverages(result, names=MAIN):
     return {name: "{:.1%} / {:.1%}".format(*result.coverage(name, [0.68, 0.95])) for name in names}
+
+
+def beyond(result, names):
+    """The shares of the fits that are over 5 sigma off in each of two values, and in either."""
+    off = ~(np.abs([result.errors(name) for name in names]) <= 5)
+    return "{:.1%}, {:.1%}, {:.1%}".format(*off.mean(1), off.any(0).mean())
+
+
+def core_seconds(fit, images):
+    """The mean processor time of a fit."""
+    start = time.process_time()
+    for image in images:
+        fit(image)
+    return (time.process_time() - start) / len(images)
 
 
 def flagged(result):

@@ -1,7 +1,6 @@
 """Galaxies that are not one Sérsic profile: python benchmarks/shapes.py [PART...]"""
 
 import os
-import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -10,12 +9,13 @@ import numpy as np
 from matplotlib import pyplot
 from peers import point_fit
 from reference import (
-    CACHE,
     DATA,
     PLAIN,
-    SEED,
-    as_ccd,
-    capped,
+    SIZE,
+    SKIES,
+    TOTALS,
+    beyond,
+    core_seconds,
     coverages,
     flagged,
     galaxy_mocks,
@@ -25,14 +25,14 @@ from reference import (
     mocks,
     report,
     save,
+    shaped,
     shaped_mocks,
     survey,
 )
 
 import astrobnn
 
-SETS, SKIES, SIZE = ("irregular", "spiral", "real", "bulge_disc"), ("white", "des", "hsc"), 96
-TOTALS = "mag_total", "r_half"
+SETS = "irregular", "spiral", "real", "bulge_disc"
 #: The magnitude and r_half (arcsec) of a flexible fit in KiDS r, from the data's README.
 FLEXIBLE = {
     "G266033": (16.74, 1.90),
@@ -47,26 +47,6 @@ IC3478_IMFIT_R_EFF = 59.52
 PLOTTED = "G266662, KiDS r", "G267489, KiDS r", "J090848, HSC i"
 
 
-def shapes(kind, sky, count):
-    """Images and truths of one set on one sky, which are made once for each seed."""
-    path, count = CACHE / f"shaped_{SEED}_{kind}_{sky}.npz", capped(count)
-    saved = dict(np.load(path)) if path.exists() else None
-    if saved is None or len(saved["data"]) < count:
-        stream = 1000 + len(SKIES) * SETS.index(kind) + SKIES.index(sky)
-        images, truths = mocks(lambda rng: shaped_mocks.mock(rng, kind, SIZE, sky), count, stream)
-        saved = {
-            "data": [image.data for image in images],
-            "error": [image.uncertainty.array for image in images],
-            "psf": [image.psf for image in images],
-            "truth": [(truth["mag"], truth["r_half"]) for truth in truths],
-        }
-        np.savez(path, **saved)
-    return (
-        [as_ccd(saved["data"][i], saved["error"][i], saved["psf"][i]) for i in range(count)],
-        [dict(zip(TOTALS, truth, strict=True)) for truth in saved["truth"][:count]],
-    )
-
-
 def median_errors(magnitudes, radii, truths):
     """A fit that gave no value counts as infinitely wrong."""
     true = {name: np.array([truth[name] for truth in truths]) for name in TOTALS}
@@ -79,22 +59,20 @@ def masked_light(posterior):
     return posterior.diagnostics.get("masked_light", np.nan)
 
 
-def shaped():
+def structured():
     rows = []
     for sky in SKIES:
         for kind in SETS:
-            images, truths = shapes(kind, sky, 300)
+            images, truths = shaped(kind, sky, 300)
             posteriors = astrobnn.fit_many(images)
             result = astrobnn.Calibration.of(zip(posteriors, truths, strict=True))
-            beyond = ~(np.abs([result.errors(name) for name in TOTALS]) <= 5)
-            shares = *beyond.mean(1), beyond.any(0).mean()
             rows.append(
                 {
                     "Mocks": f"`{kind}`",
                     "Sky": sky,
                     "Fits": len(images),
                     **coverages(result, TOTALS),
-                    "Beyond 5σ: mag, r_half, either": "{:.1%}, {:.1%}, {:.1%}".format(*shares),
+                    "Beyond 5σ: mag, r_half, either": beyond(result, TOTALS),
                     **median_errors(*(result.records[name][:, 3] for name in TOTALS), truths),
                     "Flagged": flagged(result),
                     "Masked light": f"{np.nanmean([masked_light(p) for p in posteriors]):.1%}",
@@ -116,7 +94,7 @@ def shaped_imfit():
     rows = []
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         for kind in SETS:
-            images, truths = shapes(kind, "white", 100)
+            images, truths = shaped(kind, "white", 100)
             found = np.transpose(list(pool.map(imfit_totals, images)))
             rows.append(
                 {"Mocks": f"`{kind}`", "Fits": len(images), **median_errors(*found, truths)}
@@ -173,14 +151,6 @@ def real_sizes():
     report("real_sizes", rows)
 
 
-def core_seconds(fit, images):
-    """The mean processor time of a fit."""
-    start = time.process_time()
-    for image in images:
-        fit(image)
-    return (time.process_time() - start) / len(images)
-
-
 def costs(images, settings):
     """Imfit's time, and ours with each of some settings, once its programs are compiled."""
     ours = {}
@@ -195,7 +165,8 @@ def cost():
     cases = {
         "`survey`, 64²": (survey(40)[0], default | {"Plain": PLAIN}),
         "`deep`, 64²": (mocks(galaxy_mocks.deep, 40)[0], default),
-        f"`spiral`, {SIZE}²": (shapes("spiral", "white", 8)[0], default),
+        f"`spiral`, {SIZE}²": (shaped("spiral", "white", 8)[0], default),
+        f"`pair`, {SIZE}²": (shaped("pair", "white", 20)[0], default),
     }
     # JAX takes its number of threads from the cores that a process has when it first computes.
     one_core, rows = (0, {min(os.sched_getaffinity(0))}), []
@@ -217,4 +188,4 @@ def cost():
 
 
 if __name__ == "__main__":
-    main(shaped, shaped_imfit, real_sizes, cost)
+    main(structured, shaped_imfit, real_sizes, cost)

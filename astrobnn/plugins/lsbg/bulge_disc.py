@@ -35,7 +35,7 @@ STARTS = (0.2, 1.0), (0.6, 1.8)
 #: A single profile's radius is no guide beyond this share of the stamp's side.
 WIDEST_START = 0.2
 #: The gain in chi² over one profile that calls for two, for each parameter that they add. It is
-#: twice Akaike's, which a galaxy of one profile reaches by chance about once in a hundred.
+#: twice Akaike's, which none of 100 mocks of one profile reached.
 GAIN_PER_PARAMETER = 4.0
 #: A disc with less than this share of the light is given the doubt of one that has so much.
 FAINTEST_DISC = 0.2

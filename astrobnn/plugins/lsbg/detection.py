@@ -19,6 +19,8 @@ GROWTH = 0.22
 CORE = 0.8
 #: The level of a smoothed image is taken from about so many of its pixels.
 ENOUGH_PIXELS = 20000
+#: From this width in pixels, three box filters stand for a Gaussian, as their cost does not grow.
+WIDE = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,12 @@ class Smoother:
         return max(max(1.1 * psf.fwhm / FWHM_PER_SIGMA, 1.2) if psf else 1.6, self.least)
 
     def _blur(self, image: np.ndarray, width: float) -> np.ndarray:
-        return ndimage.gaussian_filter(image.astype("f4"), width, mode="constant", truncate=3)
+        result = image.astype("f4")
+        if width < WIDE:
+            return ndimage.gaussian_filter(result, width, mode="constant", truncate=3)
+        for _ in range(3):
+            result = ndimage.uniform_filter(result, 2 * round(width) + 1, mode="constant")
+        return result
 
     @cached_property
     def _norm(self) -> np.ndarray:
