@@ -19,7 +19,7 @@ from astrobnn.plugins.lsbg.masking import NODES, Masked, mask_afresh, mask_again
 from astrobnn.plugins.lsbg.masks import uncovered, under_masks_of, with_masks
 from astrobnn.plugins.lsbg.pointing import log_odds_of_rival
 from astrobnn.plugins.lsbg.profile import NEIGHBOUR_NAMES
-from astrobnn.plugins.lsbg.reach import Sources, reaching
+from astrobnn.plugins.lsbg.reach import Source, Sources, reaching
 from astrobnn.plugins.lsbg.splitting import Lumps, as_one
 from astrobnn.plugins.lsbg.structure_prior import Doubt
 from astrobnn.scene.rendering import model_images
@@ -156,37 +156,44 @@ def _with_masked_sources(found: Separated) -> Separated:
     mask = found.lead_of(masked.plan.observation).mask
     if not (mask & ~found.lead_of(blend.observation).mask).any():
         return found
-    lead, values = found.lead_of(blend.rest), masked.fit.values
-    smooth = Smoother(lead)
-    significance = smooth(masked.residual)
-    significance -= level_and_noise(significance, ~mask)[0]
-    sources = Sources.of(smooth, significance)
-    flux = values[masked.plan.scene[0].amplitude_in(lead.band)] or 1e-300
-    # What a fitted neighbour leaves of its own light is no new source.
-    free = mask & (significance * smooth.unit > blend.light[lead.band])
-    candidates = [source for source in sources.found if free[source.peak]]
-    rivals = [
-        s
-        for s in candidates
-        if log_odds_of_rival(blend.observation, s.start.shape, values, s.flux / flux) > RIVAL
-    ]
-    others = [
-        source
-        for source in candidates
-        if masked.own[source.peak] < (SURE if source.flux < MINOR_FLUX * flux else 0.5)
-        and source not in rivals
-    ]
-    chosen = (rivals + reaching(others, values, flux, smooth))[: found.room]
+    smooth, values = Smoother(found.lead_of(blend.rest)), masked.fit.values
+    sources = _masked_sources(found, smooth, mask)
+    flux = values[masked.plan.scene[0].amplitude_in(masked.lead)] or 1e-300
+
+    def is_rival(source: Source) -> bool:
+        ratio = source.flux / flux
+        return log_odds_of_rival(blend.observation, source.start.shape, values, ratio) > RIVAL
+
+    def is_minor(source: Source) -> bool:
+        return source.flux < MINOR_FLUX * flux and not is_rival(source)
+
+    def is_foreign(source: Source) -> bool:
+        return masked.own[source.peak] < (SURE if is_minor(source) else 0.5) and not is_rival(
+            source
+        )
+
+    others = reaching(list(filter(is_foreign, sources.found)), values, flux, smooth)
+    chosen = [*filter(is_rival, sources.found), *others][: found.room]
     if not chosen:
         return found
-    added = [s.start._replace(minor=s.flux < MINOR_FLUX * flux and s not in rivals) for s in chosen]
+    added = [source.start._replace(minor=is_minor(source)) for source in chosen]
     pilot, neighbours = found.pilot(sources.covering(chosen)), [*blend.neighbours, *added]
     joint = Blend.fit(pilot, neighbours, blend.observation).retargeted(pilot, RIVAL).tidied(pilot)
     if len(joint.neighbours) <= len(blend.neighbours):
         return found
-    for source in (source for source in chosen if source not in rivals):
+    for source in filter(is_foreign, chosen):
         found = found.having_chosen(masked.own[source.peak], source.flux / flux)
     return found.after(joint, pilot)
+
+
+def _masked_sources(found: Separated, smooth: Smoother, mask: np.ndarray) -> Sources:
+    """The objects of the residual that are under our mask."""
+    significance = smooth(found.masked.residual)
+    significance -= level_and_noise(significance, ~mask)[0]
+    # What a fitted neighbour leaves of its own light is no new source.
+    new = mask & (significance * smooth.unit > found.blend.light[found.masked.lead])
+    sources = Sources.of(smooth, significance)
+    return sources._replace(found=[source for source in sources.found if new[source.peak]])
 
 
 def _with_second_galaxy(found: Separated) -> Separated:

@@ -48,12 +48,7 @@ class Blend:
     values: Values = field(default_factory=dict)
 
     @classmethod
-    def fit(
-        cls,
-        plan: Plan,
-        neighbours: Sequence[Neighbour],
-        whole: Observation,
-    ) -> Blend:
+    def fit(cls, plan: Plan, neighbours: Sequence[Neighbour], whole: Observation) -> Blend:
         """Fit them with a plan's target, under its mask. `whole` is the image without that mask."""
         joint = with_neighbours(replace(plan, noise=Noise(uneven=UNEVEN)), neighbours)
         values = rough_optimum(joint).values
@@ -179,10 +174,10 @@ def _refitted(neighbour: Neighbour, shape: Values, observation: Observation) -> 
 
 
 def _is_stellar(neighbour: Neighbour, plan: Plan) -> bool:
-    shape = neighbour.shape
-    return neighbour.is_star or shape["r_eff_pix"] * (1 - shape["ellip"]) ** 0.5 < STELLAR * fwhm(
-        plan
-    )
+    if neighbour.is_star:
+        return True
+    radius = neighbour.shape["r_eff_pix"] * (1 - neighbour.shape["ellip"]) ** 0.5
+    return bool(radius < STELLAR * fwhm(plan))
 
 
 def _with_structure(component: Component, neighbour: Neighbour) -> Component:

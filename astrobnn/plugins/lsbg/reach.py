@@ -65,6 +65,8 @@ class Sources(NamedTuple):
 
     labels: np.ndarray
     found: list[Source]
+    #: The labels of all that are significant, even if they are then left out of `found`.
+    names: np.ndarray
 
     @classmethod
     def among(
@@ -79,7 +81,7 @@ class Sources(NamedTuple):
             Source.measure(smooth, label, brightness, labels, boxes[label - 1], label in at_rim)
             for label in names
         ]
-        return cls(labels, found)
+        return cls(labels, found, names)
 
     @classmethod
     def of(cls, smooth: Smoother, significance: np.ndarray) -> Sources:
@@ -89,8 +91,7 @@ class Sources(NamedTuple):
     def covering(self, chosen: list[Source]) -> np.ndarray:
         """The pixels of some objects, with their wings but without other objects."""
         names = [source.label for source in chosen]
-        others = [source.label for source in self.found if source.label not in names]
-        return grown(self.labels, names) & ~np.isin(self.labels, others)
+        return grown(self.labels, names) & ~np.isin(self.labels, np.setdiff1d(self.names, names))
 
 
 def reaching(sources: list[Source], target: Values, flux: float, smooth: Smoother) -> list[Source]:
