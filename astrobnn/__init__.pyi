@@ -30,6 +30,7 @@ from .images.files import read as read
 from .images.observation import Observation as Observation
 from .images.psf import PSF as PSF
 from .inference.optimum import Optimum as Optimum
+from .inference.solving import Solved as Solved, Solves as Solves
 from .networks.recipe import HasRecipes as HasRecipes, Recipe as Recipe
 from .results.posterior import Posterior as Posterior
 from .results.summary import summarize as summarize

@@ -17,6 +17,7 @@ from astrobnn.errors import InputError
 from astrobnn.inference.importance import WORST_K, importance_sample, resample
 from astrobnn.inference.mcmc import sample_optimum, walkers_among
 from astrobnn.inference.optimum import Optimum
+from astrobnn.inference.solving import Solves
 from astrobnn.networks.model import Model
 from astrobnn.running.fitting import optimize
 from astrobnn.running.models import find_model, load_model
@@ -70,6 +71,8 @@ class Bnn(Estimator):
             estimate = estimate.adding(
                 [] if model.familiar(encoded) else [flags.OUTSIDE_TRAINING], sampler="network"
             )
+            if self.refine and isinstance(task, Solves):
+                estimate = task.solve(plan, draws, rng, network=estimate)
         return replace(estimate, meta={**estimate.meta, "model": model.digest})
 
 

@@ -10,10 +10,11 @@ import numpy as np
 from astrobnn.contract.estimate import Estimate
 from astrobnn.contract.estimator import Estimator
 from astrobnn.contract.plan import Plan
-from astrobnn.contract.protocols import Renders
 from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
 from astrobnn.inference.mcmc import sample_optimum, walkers_near
+from astrobnn.inference.optimum import Optimum
+from astrobnn.inference.solving import RendersOrSolves, Solves
 from astrobnn.running.fitting import optimize
 
 
@@ -25,7 +26,7 @@ class Emcee(Estimator):
     max_steps: int = 10_000
 
     contract: ClassVar[int] = 2
-    requires: ClassVar[tuple[type, ...]] = (Renders,)
+    requires: ClassVar[tuple[type, ...]] = (RendersOrSolves,)
     threadsafe: ClassVar[bool] = True
 
     def check(self, task: Task) -> None:
@@ -35,5 +36,10 @@ class Emcee(Estimator):
 
     def estimate(self, task: Task, plan: Plan, draws: int, rng: np.random.Generator) -> Estimate:
         """Find the best fit, and run the walkers from there."""
-        best = optimize(plan)
-        return sample_optimum(best, walkers_near(best, rng), draws, self.max_steps, rng)
+
+        def sample(best: Optimum) -> Estimate:
+            return sample_optimum(best, walkers_near(best, rng), draws, self.max_steps, rng)
+
+        if isinstance(task, Solves):
+            return task.solve(plan, draws, rng, sampler=sample)
+        return sample(optimize(plan))

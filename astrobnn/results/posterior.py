@@ -92,9 +92,21 @@ class Posterior(Record):
         return heading + "".join(self._lines(html=True))
 
     def image(self, kind: str = "model", band: str | None = None) -> CCDData:
-        """The ``"data"``, ``"model"`` or ``"residual"``, with the fit's errors, mask and WCS."""
+        """The ``"data"``, ``"model"`` or ``"residual"``, with the fit's errors, mask and WCS.
+
+        A task may offer more, such as a lens's ``"source"``. They are in ``meta["images"]``.
+        """
         from astropy.nddata import CCDData, StdDevUncertainty
 
+        if not band and (about := self.meta.get("images", {}).get(kind)):
+            pixels, scale = np.array(self.arrays[kind], float), about.get("pixel_scale")
+            return CCDData(
+                pixels,
+                unit=about["unit"],
+                mask=np.isnan(pixels),
+                wcs=None if scale else self.wcs.get(""),
+                meta={"PIXSCALE": scale or self.meta["pixel_scale"]},
+            )
         suffix = f"_{band}" if band else next(iter(suffixes(self)), "")
         own = {name: self.arrays.get(name + suffix) for name in ("data", "model", "sigma", "mask")}
         if own["model"] is not None:
@@ -154,7 +166,12 @@ class Posterior(Record):
         """The data, the model and the residual, in a row of three axes for each band.
 
         They show the mask, a scale bar, the half-light ellipse, the main values and the flags.
+        A task may have panels of its own instead: a lens has two rows of three.
         """
+        if "panels" in self.meta:
+            from astrobnn.results.panel_figure import task_panels
+
+            return task_panels(self, axes)
         from astrobnn.results.fit_figure import fit_panels
 
         return fit_panels(self, axes)

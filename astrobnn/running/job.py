@@ -24,6 +24,7 @@ from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
 from astrobnn.images.inputs import Keywords, observe_bands
 from astrobnn.images.observation import Observation
+from astrobnn.inference.solving import Solved
 from astrobnn.results.posterior import Posterior
 from astrobnn.running import registry
 from astrobnn.running.blas import one_blas_thread
@@ -184,6 +185,8 @@ class Job:
         forced = [band for band in first.others if not band.informs_shape]
         shown = plan.only(first) if forced else plan
         estimate = self._checked(self.backend.estimate(self.task, shown, self.draws, rng), shown)
+        if isinstance(estimate, Solved):
+            plan = estimate.plan
         for band in forced:
             from astrobnn.running.forced import with_forced_band
 

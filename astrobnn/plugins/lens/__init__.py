@@ -1,7 +1,8 @@
-"""The ``lens`` task: the power spectrum of dark substructure in galaxy-galaxy lenses."""
+"""The ``lens`` task: the mass, the source and the dark substructure of galaxy-galaxy lenses."""
 
 from astrobnn.plugins.lens.field import amplitude, power
 from astrobnn.plugins.lens.figures import plot_joint, plot_spectrum, plot_trend
+from astrobnn.plugins.lens.masses import physical, subhalo_limits, subhaloes
 from astrobnn.plugins.lens.populations import average, population, trend
 from astrobnn.plugins.lens.task import Lens
 
@@ -9,10 +10,13 @@ __all__ = [
     "Lens",
     "amplitude",
     "average",
+    "physical",
     "plot_joint",
     "plot_spectrum",
     "plot_trend",
     "population",
     "power",
+    "subhalo_limits",
+    "subhaloes",
     "trend",
 ]

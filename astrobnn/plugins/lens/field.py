@@ -29,6 +29,11 @@ def power(log_variance: Any, beta: Any, scale: Any) -> np.ndarray:
     return amplitude(log_variance, beta) * (2 * np.pi / scale) ** -beta
 
 
+def convergence_power(log_variance: Any, beta: Any, scale: Any) -> np.ndarray:
+    """Δ² = k² P(k) / 2π of the convergence, whose power is k⁴ / 4 times the potential's."""
+    return (2 * np.pi / scale) ** 6 * power(log_variance, beta, scale) / (8 * np.pi)
+
+
 def random_field(rng: np.random.Generator, log_variance: float, beta: float) -> np.ndarray:
     """One realisation of the potential, in arcsec²."""
     spectrum = amplitude(log_variance, beta) * WAVENUMBER[:, : SIZE // 2 + 1] ** -beta

@@ -23,7 +23,7 @@ from astrobnn.plugins.lens.simulator import simulate
 
 NO_ARCS = declare(
     "lens.no_arcs",
-    "The network sees no lensed arcs, so the posterior says nothing of substructure. "
+    "No lensed arcs are seen, so the posterior says nothing of the mass or of substructure. "
     "Check the image.",
 )
 DISAGREEMENT = declare(
@@ -34,6 +34,8 @@ DISAGREEMENT = declare(
 #: Members disagree if their means differ by this many of the ensemble's standard deviations.
 FARTHEST = 1.0
 
+#: The Einstein radii in training, in arcsec.
+RADII = 0.75, 2.6
 MEMBERS = ("analytic", "real", "both")
 #: Each member's log density is a polynomial of this degree in the two parameters.
 DEGREE = 7

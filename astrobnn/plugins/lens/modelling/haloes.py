@@ -1,0 +1,98 @@
+"""The search for single subhaloes: each is one more column of the linearised model."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage, special
+
+from astrobnn.inference.separable import Quadratic
+from astrobnn.plugins.lens.deflection import pseudo_jaffe, tidal_radius
+from astrobnn.plugins.lens.modelling import mass
+from astrobnn.plugins.lens.modelling.noise import smoothed
+from astrobnn.plugins.lens.modelling.substructure import POWERS, Linearised
+
+#: Haloes are tried this many Einstein radii apart, at no more than so many places near the arcs.
+STEP, MOST_PLACES = 0.09, 350
+#: The strength in Einstein radii that sets the tidal radius of the first pass, and those of the
+#: second, which looks closely at the strongest peaks.
+USUAL_STRENGTH, STRENGTHS = 0.03, (0.008, 0.03, 0.07)
+#: Peaks are kept above this significance, up to so many, and the strongest always is.
+LEAST_SIGNIFICANCE, MOST_CANDIDATES, LOOKED_AT = 3.0, 10, 2
+#: Every so many of the field's powers are tried.
+POWER_STEP = 3
+
+
+class Haloes(NamedTuple):
+    """What the data say of a halo at each of some places. Lengths are in arcsec."""
+
+    x: np.ndarray
+    y: np.ndarray
+    significance: np.ndarray
+    strength: np.ndarray
+    error: np.ndarray
+
+
+def measure(linear: Linearised, places: np.ndarray, cuts: np.ndarray) -> Haloes:
+    """Haloes at rows of (x, y), with these tidal radii, each on its own.
+
+    The significance compares a field and a halo with a field alone, each with whatever spectrum
+    suits it. So a rough lens does not pass for a halo, nor does a halo hide in the field.
+    """
+    solution, smooth, first = linear.solution, linear.smooth, len(linear.mean)
+    x, y = solution.pixels.frame.positions[:, None] - places.T[:, :, None].astype("f4")
+    bends = np.stack(pseudo_jaffe(x, y, 1, cuts[:, None].astype("f4")), 1)
+    rows, pull = solution.response(bends), solution.pull_on(bends)
+    cross = (rows @ linear.rows.T).astype(float)
+    pull = pull + cross @ (solution.point - np.pad(smooth.mean, (0, len(solution.point) - first)))
+    lost = np.sum((cross[:, :first] @ smooth.root.T) ** 2, 1)
+    own = np.einsum("ij,ij->i", rows, rows)
+    alone = Quadratic(own - lost, pull)
+    cross = cross[:, first:] + cross[:, :first] @ smooth.slopes.T
+    costs = [spectrum.beside(POWERS[::POWER_STEP], cross, alone) for spectrum in linear.spectra]
+    precision, pull = (np.vstack(each) for each in zip(*costs, strict=True))
+    precision = np.maximum(precision, 1e-5 * own + 1e-12)
+    without = linear.table[:, ::POWER_STEP].reshape(-1, 1)
+    with_halo = without + np.maximum(pull, 0) ** 2 / precision / 2
+    gain = special.logsumexp(with_halo, 0) - special.logsumexp(without)
+    shares = special.softmax(with_halo, 0)
+    strength = np.sum(shares * pull / precision, 0)
+    error = np.sum(shares * (1 / precision + (pull / precision - strength) ** 2), 0) ** 0.5
+    return Haloes(*places.T, np.sqrt(2 * gain.clip(0)), strength, error)
+
+
+def survey(linear: Linearised) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Candidates as rows of `Haloes`, strongest first, and maps of the significance and the error.
+
+    The maps are on the frame, and NaN where no halo was tried.
+    """
+    solution, frame = linear.solution, linear.solution.pixels.frame
+    radius = float(abs(solution.point[mass.RADIUS]))
+    stride = max(round(STEP * radius / frame.scale), 1)
+    seen = smoothed(frame, np.sum(solution.gradient**2, 0) * solution.pixels.weights**2, stride)
+    seen = frame.square(seen * frame.usable)[::stride, ::stride]
+    tried = seen >= np.sort(seen, axis=None)[-min(MOST_PLACES, seen.size // 2)]
+    places = frame.square(frame.positions)[:, ::stride, ::stride][:, tried].T
+    found = measure(
+        linear, places, np.full(len(places), tidal_radius(USUAL_STRENGTH * radius, radius))
+    )
+    maps = np.full((2, *tried.shape), np.nan)
+    maps[:, tried] = found.significance, found.error
+    peaks = found.significance == ndimage.maximum_filter(np.nan_to_num(maps[0]), 5)[tried]
+    rows = np.transpose(found)[peaks]
+    rows = rows[np.argsort(-rows[:, 2])][:MOST_CANDIDATES]
+    rows = rows[(rows[:, 2] > LEAST_SIGNIFICANCE) | (np.arange(len(rows)) == 0)]
+    for row in rows[:LOOKED_AT]:
+        row[:] = _closer(linear, row[:2], stride * frame.scale / 2, radius)
+    nearest = np.minimum((np.arange(frame.side) + stride // 2) // stride, len(tried) - 1)
+    significance, error = maps[:, nearest][:, :, nearest]
+    return rows[np.argsort(-rows[:, 2])], significance, error
+
+
+def _closer(linear: Linearised, place: np.ndarray, step: float, radius: float) -> np.ndarray:
+    """The best halo about a place, of several sizes."""
+    places = np.repeat(place + step * np.mgrid[-1:2, -1:2].reshape(2, -1).T, len(STRENGTHS), 0)
+    cuts = tidal_radius(np.tile(STRENGTHS, 9) * radius, radius)
+    found = measure(linear, places, cuts)
+    return np.transpose(found)[found.significance.argmax()]

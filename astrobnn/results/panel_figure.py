@@ -1,0 +1,80 @@
+"""The figure of a fit whose task lists its own panels, in ``meta["panels"]``.
+
+The list is data, so a stored posterior is drawn without its task. :doc:`plugins` has its keys.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from astropy import units as u
+from matplotlib.colors import CenteredNorm, Normalize
+from matplotlib.figure import Figure
+
+from astrobnn.results.captions import rounded
+from astrobnn.results.figures import MASK_COLOUR, panels, plain, stretch
+from astrobnn.results.fit_figure import RESIDUAL_RANGE, write_flags
+from astrobnn.results.record import PERCENTILES, Record
+
+COLUMNS = 3
+CURVE_COLOUR = "#009e73"
+
+
+def _pixels(record: Record, panel: Mapping[str, Any]) -> np.ndarray:
+    image = record.arrays[panel["image"]]
+    return image - record.arrays[panel["less"]] if "less" in panel else image
+
+
+def _colours(record: Record, panel: Mapping[str, Any], image: np.ndarray) -> tuple[Any, str]:
+    """The scale and the colour map of a panel's style."""
+    if panel["style"] == "residual":
+        return Normalize(-RESIDUAL_RANGE, RESIDUAL_RANGE), "RdBu_r"
+    if panel["style"] == "signed":
+        return CenteredNorm(halfrange=float(np.abs(np.nan_to_num(image)).max()) or 1), "PuOr_r"
+    if panel["style"] == "linear":
+        return Normalize(), "gray_r"
+    sigma, mask = record.arrays["sigma"], record.arrays["mask"]
+    norm = stretch(record.arrays[panel.get("range", panel["image"])], sigma, mask)
+    norm.vmin = min(norm.vmin, -2 * np.median(sigma[~mask]))
+    return norm, "gray_r"
+
+
+def _draw(ax: Any, record: Record, panel: Mapping[str, Any]) -> None:
+    image = _pixels(record, panel)
+    if panel["style"] == "residual":
+        image = image / record.arrays["sigma"]
+    norm, cmap = _colours(record, panel, image)
+    placing = {"origin": "lower", "extent": panel["extent"]}
+    shown = ax.imshow(image, norm=norm, cmap=cmap, interpolation="nearest", **placing)
+    if panel.get("masked"):
+        shade = record.arrays["mask"][..., None] * np.array(MASK_COLOUR)
+        ax.imshow(shade, interpolation="nearest", **placing)
+    if "curve" in panel and np.ptp(np.sign(level := record.arrays[panel["curve"]])) > 0:
+        ax.contour(level, [0], colors=CURVE_COLOUR, linewidths=1, **placing)
+    ticks = None
+    if panel["style"] == "light":
+        ticks = [float(f"{tick:.2g}") for tick in norm.inverse(np.linspace(0.1, 0.9, 5))]
+    ax.figure.colorbar(shown, ax=ax, shrink=0.85, ticks=ticks, format="%.2g")
+    ax.set(title=plain(panel["title"]), xlabel=plain(panel["axes"]))
+
+
+def _value(record: Record, name: str) -> str:
+    unit = {u.arcsec: "″", u.deg: "°"}.get(record.units[name], f" {record.units[name]}")
+    return f"{name} = {rounded(*np.percentile(record.draws[name], PERCENTILES))}{unit}".strip()
+
+
+def task_panels(record: Record, axes: Any = None) -> Figure:
+    """See `Posterior.plot_fit`."""
+    listed = record.meta["panels"]
+    grid = panels(math.ceil(len(listed) / COLUMNS), COLUMNS, axes, (4.4, 3.9))
+    for ax, panel in zip(grid.flat, listed, strict=False):
+        _draw(ax, record, panel)
+        if values := [_value(record, name) for name in panel.get("values", ()) if name in record]:
+            card = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8}
+            text = plain("\n".join(values))
+            ax.text(0.03, 0.97, text, size="small", va="top", transform=ax.transAxes, bbox=card)
+    write_flags(grid[0, 0], record, "upper left")
+    return grid[0, 0].figure
