@@ -15,7 +15,7 @@ from astrobnn.images.psf import FWHM_PER_SIGMA, PSF
 MARGIN = 3
 #: The prior on the PSF's error: its extra variance and two ellipticities, as shares of its own
 #: variance, and the share of its light that moves to the wings. Model PSFs are mostly too sharp.
-PSF_MEAN, PSF_WIDTHS = np.array([0.05, 0, 0, 0]), np.array([0.3, 0.05, 0.05, 0.03])
+PSF_MEAN, PSF_WIDTHS = np.array([0.1, 0, 0, 0]), np.array([0.35, 0.05, 0.05, 0.03])
 #: The wings are this many times as wide as the core.
 WINGS = 4
 
@@ -126,7 +126,7 @@ class Frame:
     @cached_property
     def psf_modes(self) -> np.ndarray:
         """What a unit of each error of the PSF adds to the log of its transform."""
-        (kx, ky), variance = self.waves, min(self.resolution**2, 4)
+        (kx, ky), variance = self.waves, np.clip(self.resolution**2, 0.8, 4)
         xx, yy = np.cos(kx) - 1, np.cos(ky) - 1
         core = variance * np.array([xx + yy, xx - yy, -np.sin(kx) * np.sin(ky)])
         wings = np.expm1(-0.5 * (WINGS * self.resolution) ** 2 * (kx**2 + ky**2))

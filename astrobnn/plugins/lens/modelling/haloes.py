@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +15,21 @@ from astrobnn.plugins.lens.modelling.noise import smoothed
 from astrobnn.plugins.lens.modelling.substructure import POWERS, Linearised
 
 #: Haloes are tried this many Einstein radii apart, at no more than so many places near the arcs.
-STEP, MOST_PLACES = 0.09, 350
+STEP, MOST_PLACES = 0.09, 300
 #: The strength in Einstein radii that sets the tidal radius of the first pass, and those of the
 #: second, which looks closely at the strongest peaks.
 USUAL_STRENGTH, STRENGTHS = 0.03, (0.008, 0.03, 0.07)
 #: Peaks are kept above this significance, up to so many, and the strongest always is.
-LEAST_SIGNIFICANCE, MOST_CANDIDATES, LOOKED_AT = 3.0, 10, 2
+LEAST_SIGNIFICANCE, MOST_CANDIDATES, LOOKED_AT = 2.5, 10, 2
 #: Every so many of the field's powers are tried.
 POWER_STEP = 3
+#: The arcs are where the signal-to-noise ratio has this share of its peak.
+ON_ARCS = 0.2
+#: The strongest candidate is fitted if it is this significant, with a strength in this range.
+WORTH_REFITTING, HELD_STRENGTHS = 3.2, (0.005, 0.1)
+
+#: Makes the fit again, with a halo of a given deflection.
+Refit = Callable[[np.ndarray], Linearised]
 
 
 class Haloes(NamedTuple):
@@ -44,6 +52,7 @@ def measure(linear: Linearised, places: np.ndarray, cuts: np.ndarray) -> Haloes:
     x, y = solution.pixels.frame.positions[:, None] - places.T[:, :, None].astype("f4")
     bends = np.stack(pseudo_jaffe(x, y, 1, cuts[:, None].astype("f4")), 1)
     rows, pull = solution.response(bends), solution.pull_on(bends)
+    pull = pull + rows @ linear.held
     cross = (rows @ linear.rows.T).astype(float)
     pull = pull + cross @ (solution.point - np.pad(smooth.mean, (0, len(solution.point) - first)))
     lost = np.sum((cross[:, :first] @ smooth.root.T) ** 2, 1)
@@ -62,37 +71,52 @@ def measure(linear: Linearised, places: np.ndarray, cuts: np.ndarray) -> Haloes:
     return Haloes(*places.T, np.sqrt(2 * gain.clip(0)), strength, error)
 
 
-def survey(linear: Linearised) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _closer(linear: Linearised, place: np.ndarray, radius: float) -> np.ndarray:
+    """The best halo about a place, of several sizes, as a row of `Haloes`."""
+    offsets = STEP * radius / 2 * np.mgrid[-1:2, -1:2].reshape(2, -1).T
+    places = np.repeat(place + offsets, len(STRENGTHS), 0)
+    found = measure(linear, places, tidal_radius(np.tile(STRENGTHS, 9) * radius, radius))
+    return np.transpose(found)[found.significance.argmax()]
+
+
+def _refitted(row: np.ndarray, refit: Refit, positions: np.ndarray, radius: float) -> np.ndarray:
+    """A candidate, measured on a fit that holds it.
+
+    A source that was laid out without a halo has bent to hide some of it.
+    """
+    strength = float(np.clip(row[3], *np.multiply(HELD_STRENGTHS, radius)))
+    x, y = positions - row[:2, None].astype("f4")
+    linear = refit(np.array(pseudo_jaffe(x, y, strength, tidal_radius(strength, radius))))
+    return _closer(linear, row[:2], radius)
+
+
+def survey(linear: Linearised, refit: Refit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Candidates as rows of `Haloes`, strongest first, and maps of the significance and the error.
 
-    The maps are on the frame, and NaN where no halo was tried.
+    The maps are on the frame, and NaN where no halo was tried. Candidates are taken on the arcs
+    alone: beside them, a halo cannot be told from any other flaw of the smooth model.
     """
     solution, frame = linear.solution, linear.solution.pixels.frame
     radius = float(abs(solution.point[mass.RADIUS]))
     stride = max(round(STEP * radius / frame.scale), 1)
-    seen = smoothed(frame, np.sum(solution.gradient**2, 0) * solution.pixels.weights**2, stride)
-    seen = frame.square(seen * frame.usable)[::stride, ::stride]
+    seen = smoothed(frame, solution.arcs.clip(0) * solution.pixels.weights, stride)
+    seen = frame.square(seen)[::stride, ::stride]
     tried = seen >= np.sort(seen, axis=None)[-min(MOST_PLACES, seen.size // 2)]
     places = frame.square(frame.positions)[:, ::stride, ::stride][:, tried].T
-    found = measure(
-        linear, places, np.full(len(places), tidal_radius(USUAL_STRENGTH * radius, radius))
-    )
+    cut = tidal_radius(USUAL_STRENGTH * radius, radius)
+    found = measure(linear, places, np.full(len(places), cut))
     maps = np.full((2, *tried.shape), np.nan)
     maps[:, tried] = found.significance, found.error
-    peaks = found.significance == ndimage.maximum_filter(np.nan_to_num(maps[0]), 5)[tried]
-    rows = np.transpose(found)[peaks]
+
+    on_arcs = np.where(tried & (seen >= ON_ARCS * seen.max()), maps[0], -1)
+    rows = np.transpose(found)[(maps[0] == ndimage.maximum_filter(on_arcs, 5))[tried]]
     rows = rows[np.argsort(-rows[:, 2])][:MOST_CANDIDATES]
     rows = rows[(rows[:, 2] > LEAST_SIGNIFICANCE) | (np.arange(len(rows)) == 0)]
     for row in rows[:LOOKED_AT]:
-        row[:] = _closer(linear, row[:2], stride * frame.scale / 2, radius)
+        row[:] = _closer(linear, row[:2], radius)
+    best = rows[:, 2].argmax()
+    if rows[best, 2] > WORTH_REFITTING:
+        rows[best] = _refitted(rows[best], refit, frame.positions, radius)
     nearest = np.minimum((np.arange(frame.side) + stride // 2) // stride, len(tried) - 1)
     significance, error = maps[:, nearest][:, :, nearest]
     return rows[np.argsort(-rows[:, 2])], significance, error
-
-
-def _closer(linear: Linearised, place: np.ndarray, step: float, radius: float) -> np.ndarray:
-    """The best halo about a place, of several sizes."""
-    places = np.repeat(place + step * np.mgrid[-1:2, -1:2].reshape(2, -1).T, len(STRENGTHS), 0)
-    cuts = tidal_radius(np.tile(STRENGTHS, 9) * radius, radius)
-    found = measure(linear, places, cuts)
-    return np.transpose(found)[found.significance.argmax()]

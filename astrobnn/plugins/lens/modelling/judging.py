@@ -12,7 +12,7 @@ from astrobnn.flags import declare
 from astrobnn.plugins.lens import field
 from astrobnn.plugins.lens.grid import cell_centres
 from astrobnn.plugins.lens.modelling import mass
-from astrobnn.plugins.lens.modelling.refining import needed_slack
+from astrobnn.plugins.lens.modelling.misfit import broad_slack
 from astrobnn.plugins.lens.modelling.search import Rough
 from astrobnn.plugins.lens.modelling.system import Solution
 from astrobnn.plugins.lens.recipe import NO_ARCS, RADII
@@ -37,7 +37,7 @@ CONTRADICTED = declare(
 FAINTEST_ARCS = 14
 #: A fit is poor if its arcs are wrong by this share, if chi² on the ring is this much a pixel, or
 #: if what is not lensed there has this share of the arcs' signal.
-WORST_SLACK, WORST_CHI2, MOST_FOREIGN = 0.25, 1.6, 1.0
+WORST_SLACK, WORST_CHI2, MOST_FOREIGN = 0.12, 1.6, 1.0
 #: The ring, in Einstein radii.
 RING = 0.6, 1.6
 #: Einstein radii differ if they are this far apart in their logarithm.
@@ -64,7 +64,7 @@ def measures(solution: Solution) -> dict[str, float]:
         "counter_image_snr": float(
             min(np.linalg.norm(seen[side]) for side in (radius < 1, radius >= 1))
         ),
-        "arc_misfit": needed_slack(solution),
+        "arc_misfit": broad_slack(solution),
         "ring_chi2": float(
             np.sum((solution.residual / errors)[fitted] ** 2) / max(fitted.sum(), 1)
         ),

@@ -25,7 +25,7 @@ HARMONICS = {0: 0.08, 1: 0.015, 2: 0.04, 3: 0.005, 4: 0.012}
 RING_STEP, FIRST_RING = 0.45, 0.15
 #: The share of the light that no model follows pixel by pixel: anywhere, and in the cusp, which
 #: shows every error of the PSF.
-GRAIN, CUSP_GRAIN = 0.003, 0.15
+GRAIN, CUSP_GRAIN = 0.003, 0.06
 
 
 class Terms(NamedTuple):

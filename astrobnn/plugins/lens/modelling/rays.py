@@ -32,15 +32,22 @@ class Rays:
     modes: np.ndarray
     #: Each pixel's share in the arcs.
     shares: np.ndarray
+    #: The deflection of a subhalo that is held in place.
+    halo: np.ndarray | None = None
 
     @classmethod
     def of(
-        cls, frame: Frame, start: np.ndarray, seen: np.ndarray, modes: np.ndarray | None = None
+        cls,
+        frame: Frame,
+        start: np.ndarray,
+        seen: np.ndarray,
+        modes: np.ndarray | None = None,
+        halo: np.ndarray | None = None,
     ) -> Rays:
         """For arcs whose signal-to-noise ratio in each pixel is `seen`."""
         shares = (seen - min(seen.max() / 5, 1)).clip(0) + 1e-12
         modes = np.empty((0, *frame.positions.shape), "f4") if modes is None else modes
-        return cls(frame, start, modes, (shares / shares.sum()).astype("f4"))
+        return cls(frame, start, modes, (shares / shares.sum()).astype("f4"), halo)
 
     @cached_property
     def _linear(self) -> np.ndarray:
@@ -48,9 +55,11 @@ class Rays:
 
     def _parts(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The landings without the field, and the field's deflection before it is scaled."""
-        positions, factor = self.frame.positions, mass.steepness(point[mass.SLOPE])
+        positions, factor = self.frame.positions, float(mass.steepness(point[mass.SLOPE]))
         bend = mass.power_law_at(positions, point[None, mass.POWER_LAW])[0]
         bend += _combined(factor * point[mass.LINEAR], self._linear)
+        if self.halo is not None:
+            bend += factor * self.halo
         return positions - bend, _combined(point[mass.FIELD], self.modes)
 
     @cached_property
@@ -82,6 +91,8 @@ class Rays:
         own = mass.power_law_slopes(self.frame.positions, point[mass.POWER_LAW])
         if mass.SLOPES[0] < point[mass.SLOPE] < mass.SLOPES[1]:
             own[mass.SLOPE] += _combined(point[mass.LINEAR] / (mass.USUAL_SLOPE - 1), self._linear)
+            if self.halo is not None:
+                own[mass.SLOPE] += self.halo / (mass.USUAL_SLOPE - 1)
         return np.concatenate([own, self._linear * float(mass.steepness(point[mass.SLOPE]))])
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from astrobnn.inference.separable import descend_separable
 from astrobnn.plugins.lens.modelling import mass
+from astrobnn.plugins.lens.modelling.misfit import fine_slack, whole_slack
 from astrobnn.plugins.lens.modelling.state import State
 from astrobnn.plugins.lens.modelling.substructure import Linearised, Waves
 from astrobnn.plugins.lens.modelling.system import Solution, System
@@ -20,9 +21,8 @@ from astrobnn.plugins.lens.modelling.tuning import tuned
 
 #: The most blobs, and their reach in Einstein radii. It takes in what is seen only once.
 BLOBS, SOURCE_REACH = 300, 1.3
-#: The share of the arcs' brightness by which a model is wrong in a pixel: in the first round, and
-#: at best. A model whose residuals say that it is worse gets one of the last.
-FIRST_SLACK, ARC_SLACK, SLACKS = 0.05, 0.015, np.geomspace(0.015, 1, 30)
+#: The share of the arcs' brightness by which the first round's model is taken to be wrong.
+FIRST_SLACK = 0.05
 #: Rounds without a field and with one, at most, and the steps in each.
 SMOOTH_ROUNDS, FIELD_ROUNDS, STEPS = 3, 3, 4
 #: A round is the last if it gains less than this in chi²: without a field, and with one.
@@ -31,17 +31,6 @@ SETTLED, FIELD_SETTLED = 10, 100
 TOLERANCE = 0.7
 #: A field is fitted if its log evidence is above this. A weaker one is linear.
 WORTH_FITTING = 8
-
-
-def needed_slack(solution: Solution) -> float:
-    """The least share of the arcs' brightness that, as an error, accounts for the residuals."""
-    pixels, frame, arcs = solution.pixels, solution.pixels.frame, solution.arcs.clip(0)
-    used = (pixels.weights > 0) & (arcs > frame.sigma / 2)
-    squares = (solution.fit.residual[used] / pixels.weights[used]) ** 2
-    usual = (pixels.noise.white * frame.sigma[used]) ** 2 + pixels.light.slack(frame)[used] ** 2
-    variances = usual + (SLACKS[:, None] * arcs[used]) ** 2
-    costs = np.sum(squares / variances + np.log(variances), 1)
-    return float(SLACKS[np.argmax(costs < costs.min() + 4)])
 
 
 def _gain(first: Solution, best: Solution, prior: tuple[np.ndarray, np.ndarray]) -> float:
@@ -74,25 +63,36 @@ class Refinement:
     def _deflections(self) -> np.ndarray:
         return self.waves.deflections(self.start.frame.positions)
 
-    def _laid_out(self, state: State, slack: float) -> Solution:
+    def _laid_out(self, state: State, slack: float, halo: np.ndarray | None = None) -> Solution:
         pixels, point = state.pixels(slack), state.point
-        system = System.seeded(pixels, point, state.left, BLOBS, SOURCE_REACH, self._deflections)
+        system = System.seeded(
+            pixels, point, state.left, BLOBS, SOURCE_REACH, self._deflections, halo
+        )
         return tuned(system.solve(point), light=True)
 
+    @cached_property
     def smooth(self) -> Solution:
         """The best fit with no field."""
-        state = self.start
+        state, slack = self.start, FIRST_SLACK
         for turn in range(SMOOTH_ROUNDS):
-            first = self._laid_out(state, ARC_SLACK if turn else FIRST_SLACK)
+            first = self._laid_out(state, slack)
             best = first.improved(self.prior, STEPS, TOLERANCE)
             if turn == SMOOTH_ROUNDS - 1 or (turn and _gain(first, best, self.prior) < SETTLED):
                 break
-            state = State.after(best, self.prior[1])
+            state, slack = State.after(best, self.prior[1]), fine_slack(best)
         return best
 
-    def with_field(self, smooth: Solution) -> Linearised:
+    def with_halo(self, halo: np.ndarray) -> Linearised:
+        """The best smooth fit, made again with a subhalo of this deflection and no field."""
+        halo = halo / np.float32(mass.steepness(self.smooth.point[mass.SLOPE]))
+        state, slack = State.after(self.smooth, self.prior[1]), fine_slack(self.smooth)
+        best = self._laid_out(state, slack, halo).improved(self.prior, STEPS, TOLERANCE)
+        best = self._laid_out(State.after(best, self.prior[1]), slack, halo)
+        return Linearised.of(best, self.waves, self.prior)
+
+    def with_field(self) -> Linearised:
         """From the best smooth fit to that with the likeliest field."""
-        linear = Linearised.of(smooth, self.waves, self.prior)
+        linear = Linearised.of(self.smooth, self.waves, self.prior)
         for turn in range(FIELD_ROUNDS):
             if linear.log_evidence.max() < WORTH_FITTING:
                 break
@@ -101,7 +101,7 @@ class Refinement:
                 first, first.system.solve, linear.cost.precision, prior, STEPS + 1, TOLERANCE
             )
             last = _gain(first, best, prior) < FIELD_SETTLED or turn == FIELD_ROUNDS - 1
-            slack = needed_slack(best) if last else ARC_SLACK
+            slack = whole_slack(best) if last else fine_slack(best)
             solution = self._laid_out(State.after(best, self.prior[1]), slack)
             linear = Linearised.of(solution, self.waves, self.prior)
             if last:

@@ -10,8 +10,8 @@ import numpy as np
 from astrobnn.plugins.lens.modelling import mass
 from astrobnn.plugins.lens.modelling.frame import Frame
 from astrobnn.plugins.lens.modelling.light import Light, without_light
+from astrobnn.plugins.lens.modelling.misfit import description
 from astrobnn.plugins.lens.modelling.noise import PixelNoise, grown, smoothed
-from astrobnn.plugins.lens.modelling.outliers import description
 from astrobnn.plugins.lens.modelling.pixels import Pixels
 from astrobnn.plugins.lens.modelling.scan import Candidate, scan
 from astrobnn.plugins.lens.modelling.system import Solution, System
@@ -28,7 +28,7 @@ CANDIDATES, APART, WORTH = 3, 0.1, 0.4
 #: A rough model is wrong by this share of the arcs, and of the galaxy's light.
 ARC_SLACK, LIGHT_SLACK = 0.1, 0.01
 #: Its most blobs, and its steps between one weighing of the pixels and the next.
-BLOBS, STEPS = 110, (0, 4, 3)
+BLOBS, STEPS = 110, (2, 4, 3)
 #: In Einstein radii: the reach of its frame, and of its source. Beyond one, light is seen only
 #: once, and cannot be told from a companion.
 REACH, SOURCE_REACH = 2.15, 0.95
@@ -135,7 +135,7 @@ def rough_fit(view: View, candidate: Candidate, target: Target) -> Rough:
         pixels = Pixels(frame, view.noise, view.light, frame.bad, slack)
         system = _with_outer_images(System.seeded(pixels, point, view.arcs, BLOBS, SOURCE_REACH))
         best = tuned(positive(system.solve(point)), light=False)
-        best = best.improved((mean, widths), steps, 1) if steps else best
+        best = best.improved((mean, widths), steps, 1)
         point = best.point
         slack = np.hypot(usual, (smoothed(frame, best.residual, 0.7) - sigma / 2).clip(0))
     prior = np.sum(((point - mean) / widths) ** 2) + _surprise(abs(point[mass.RADIUS]))

@@ -54,10 +54,10 @@ def _knows(network: Estimate, linear: Linearised) -> bool:
     return bool(within and light.present and not {OUTSIDE_TRAINING, NO_ARCS} & network.flags)
 
 
-def _subhaloes(linear: Linearised, target: Target) -> dict[str, np.ndarray]:
+def _subhaloes(linear: Linearised, refinement: Refinement) -> dict[str, np.ndarray]:
     """The candidates, in the input's pixels, and the maps."""
-    rows, significance, error = haloes.survey(linear)
-    rows[:, :2] = target.on_input(rows[:, :2])
+    rows, significance, error = haloes.survey(linear, refinement.with_halo)
+    rows[:, :2] = refinement.target.on_input(rows[:, :2])
     maps = {"significance": significance, "sensitivity": DETECTION * error}
     return {"subhaloes": rows} | {name: each.astype("f4") for name, each in maps.items()}
 
@@ -91,7 +91,7 @@ def solve(
         hint = float(np.median(network.draws["einstein_radius"]))
     rough = find(target, hint)
     refinement = Refinement(target, State.finer(rough[0].solution, target))
-    linear = refinement.with_field(refinement.smooth())
+    linear = refinement.with_field()
     smooth = _smooth_model(linear, plan.priors, count, rng, sampler)
 
     grid, measures = drawing.spectrum_grid(linear), judging.measures(linear.solution)
@@ -105,7 +105,7 @@ def solve(
 
     stamp, fit = pictures.stamp(image, target, linear.solution)
     arrays, meta = pictures.pictures(linear, target, str(image.unit))
-    arrays |= _subhaloes(linear, target) | {"log_evidence": linear.log_evidence}
+    arrays |= _subhaloes(linear, refinement) | {"log_evidence": linear.log_evidence}
     meta["images"] |= {"significance": {"unit": ""}, "sensitivity": {"unit": "arcsec"}}
     found = {"subhalo_significance": arrays["subhaloes"][0, 2], **_diagnostics(linear, target)}
     return Solved(

@@ -10,8 +10,9 @@ from astrobnn.plugins.lens.modelling import mass
 from astrobnn.plugins.lens.modelling.companions import Companion
 from astrobnn.plugins.lens.modelling.frame import Frame
 from astrobnn.plugins.lens.modelling.light import Light
+from astrobnn.plugins.lens.modelling.misfit import central_misfit, lone_misfit
 from astrobnn.plugins.lens.modelling.noise import PixelNoise, smoothed
-from astrobnn.plugins.lens.modelling.outliers import find_companions, outliers
+from astrobnn.plugins.lens.modelling.outliers import confirmed_companions, new_companions, outliers
 from astrobnn.plugins.lens.modelling.pixels import Pixels
 from astrobnn.plugins.lens.modelling.system import Solution
 from astrobnn.plugins.lens.modelling.target import Target
@@ -27,6 +28,8 @@ REACHES = 1.35, 2.15
 COMPANION_SLACK = 0.08
 #: The share of the arcs by which they are not trusted while the noise and the light are measured.
 DISTRUST = 0.1
+#: The galaxy's own misfit is measured within this many Einstein radii.
+CENTRAL = 0.6
 
 
 def _fine_frames(rough: Solution, target: Target) -> tuple[Frame, np.ndarray]:
@@ -65,12 +68,15 @@ class State:
     arcs: np.ndarray
     others: np.ndarray
     left: np.ndarray
+    #: Whether the arcs were fitted on this frame, so that their residuals can be judged.
+    settled: bool = True
 
     @classmethod
     def after(cls, solution: Solution, widths: np.ndarray) -> State:
         """Of a solution, with new companions and a new mask. `widths` are its point's prior's."""
         frame, light = solution.pixels.frame, solution.pixels.light
-        kept, new = find_companions(solution, widths)
+        kept = confirmed_companions(solution)
+        new = new_companions(solution, kept, widths)
         excess, more = smoothed(frame, solution.residual, 0.7).clip(0), np.zeros_like(frame.data)
         for each in new:
             more += np.minimum(each.peak * each.gaussian(frame, 1.2), excess)
@@ -90,7 +96,13 @@ class State:
         )
         left = frame.data - others - departures - coarse.light.galaxy(frame) - coarse.light.sky
         return replace(
-            coarse, frame=frame, mask=(mask > 0.5) | spikes, arcs=arcs, others=others, left=left
+            coarse,
+            frame=frame,
+            mask=(mask > 0.5) | spikes,
+            arcs=arcs,
+            others=others,
+            left=left,
+            settled=False,
         )
 
     def pixels(self, slack: float) -> Pixels:
@@ -101,4 +113,12 @@ class State:
         weights = noise.weights(frame, self.mask, DISTRUST * arcs + others)
         light = self.light.refitted(frame, frame.data - self.arcs - self.others, weights)
         errors = np.hypot(light.slack(frame) + others, slack * arcs)
+        residual, sigma = self.left - self.arcs, noise.level * frame.sigma
+        if self.settled:
+            errors = np.hypot(errors, lone_misfit(frame, residual, sigma))
+        if light.present:
+            reach = CENTRAL * abs(self.point[mass.RADIUS])
+            errors = np.hypot(
+                errors, central_misfit(frame, residual, sigma, light.shape[:2], reach)
+            )
         return Pixels(frame, noise, light, self.mask, errors, self.companions)

@@ -80,6 +80,8 @@ class Linearised:
     #: What a unit of each parameter does to the model, once the source and the light have adjusted.
     rows: np.ndarray
     cost: Quadratic
+    #: The same for a subhalo that the solution holds. The cost is that without it.
+    held: np.ndarray
 
     @classmethod
     def of(
@@ -92,7 +94,11 @@ class Linearised:
         point = np.pad(solution.point, (0, len(rows) - len(solution.point)))
         whole = replace(solution, point=point)
         vars(whole).update(vars(solution) | {"point": point, "pull": pull})  # its caches hold
-        return cls(whole, waves, *prior, rows, Quadratic((rows @ rows.T).astype(float), pull))
+        held, halo = np.zeros_like(rows[0]), solution.system.rays.halo
+        if halo is not None:
+            held = solution.response(halo[None] * float(mass.steepness(point[mass.SLOPE])))[0]
+        cost = Quadratic((rows @ rows.T).astype(float), pull + rows @ held)
+        return cls(whole, waves, *prior, rows, cost, held)
 
     @cached_property
     def smooth(self) -> Eliminated:

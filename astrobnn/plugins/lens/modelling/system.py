@@ -36,10 +36,11 @@ class System:
         most: int,
         reach: float,
         modes: np.ndarray | None = None,
+        halo: np.ndarray | None = None,
     ) -> System:
         """For a noisy image of the arcs, with at most `most` blobs within `reach` Einstein radii."""
         frame, weights, radius = pixels.frame, pixels.weights, abs(point[mass.RADIUS])
-        rays = Rays.of(frame, point, smoothed(frame, arcs * weights, 1.0), modes)
+        rays = Rays.of(frame, point, smoothed(frame, arcs * weights, 1.0), modes, halo)
         landings = rays.first_landings
         blobs = Blobs.seeded(
             frame, landings, arcs, weights, radius, point[mass.CENTRE], most, reach

@@ -13,7 +13,7 @@ from astrobnn.images.observation import Observation
 from astrobnn.plugins.lens.finder import find_lens
 from astrobnn.plugins.lens.modelling import mass
 from astrobnn.plugins.lens.modelling.light import Light
-from astrobnn.plugins.lens.modelling.outliers import without_spikes
+from astrobnn.plugins.lens.modelling.spikes import without_spikes
 
 #: The Einstein radii in arcsec that are searched, unless a prior gives others.
 RADII = 0.35, 6.0
