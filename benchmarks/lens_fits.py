@@ -3,6 +3,7 @@
 Every fit runs in this process, on one core. A failed fit counts as a miss.
 """
 
+import math
 import resource
 import time
 
@@ -86,13 +87,14 @@ def real():
     )
     slopes = np.array([median(p, "slope") - m["gamma"] for p, m in zip(posts, models, strict=True)])
     flagged = np.array([bool(post.flags) for post in posts])
+    far, offsets = ~(off < 0.1), (np.nanmean(slopes), np.nanmean(np.abs(slopes)))
     summary = {
         "Lenses": len(posts),
         "Einstein radius within 5%": np.sum(off < 0.05),
         "Median difference": f"{np.nanmedian(off):.1%}",
-        "Off by over 10%, and of those unflagged": f"{np.sum(~(off < 0.1))}, {np.sum(~(off < 0.1) & ~flagged)}",
+        "Off by over 10%, and of those unflagged": f"{far.sum()}, {np.sum(far & ~flagged)}",
         "Flagged": flagged.sum(),
-        "Slope less the published: mean, mean size": f"{np.nanmean(slopes):+.2f}, {np.nanmean(np.abs(slopes)):.2f}",
+        "Slope less the published: mean, mean size": "{:+.2f}, {:.2f}".format(*offsets),
     }
     report("lens_real", [summary])
     rows = [
@@ -146,10 +148,11 @@ def coverage_row(name, images, truths):
         not post.flags and abs(median(post, "einstein_radius") / truth["einstein_radius"] - 1) > 0.1
         for post, truth in zip(posts, truths, strict=True)
     ]
+    strong = [post.diagnostics.get("subhalo_significance", 0) > 5 for post in posts]
     return row | {
         "Unflagged, radius off by over 10%": f"{np.mean(wrong):.1%}",
         "Flagged": f"{np.mean([bool(post.flags) for post in posts]):.0%}",
-        "A subhalo above 5σ": f"{np.mean([p.diagnostics.get('subhalo_significance', 0) > 5 for p in posts]):.0%}",
+        "A subhalo above 5σ": f"{np.mean(strong):.0%}",
     }
 
 
@@ -196,14 +199,14 @@ def j0946():
     for name, reach in ("No mask", np.inf), ("Masked beyond 1.85″", 1.85):
         image.mask = np.hypot(*(np.indices(image.shape) - 51.5)) * 0.05 > reach
         post = astrobnn.fit(image, "lens", z_lens=0.222, z_source=0.609)
-        for rank, row in enumerate(lens.subhaloes(post)[:2], 1):
+        for rank, row in enumerate(lens.subhaloes(post)[:3], 1):
             offset = [(row[axis] - post.diagnostics[f"lens_{axis}"]) * 0.05 for axis in "xy"]
             rows.append(
                 {
                     "Image": name,
                     "Rank": rank,
                     "σ": f"{row['significance']:.1f}",
-                    "From the known subhalo": f"{np.hypot(*np.subtract(offset, KNOWN_SUBHALO)):.2f}″",
+                    "From the known subhalo": f"{math.dist(offset, KNOWN_SUBHALO):.2f}″",
                     "Mass, M☉": f"{row['mass'].value:.1e}",
                     "ln B of a field": f"{post.diagnostics['log_bayes_factor']:.0f}",
                 }
@@ -265,12 +268,14 @@ def speed():
         ]
     )
     ratios = ours / np.median(theirs)
+    costs = np.median(ratios), ratios.mean(), ratios.max()
+    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     row = {
         "Lenses": len(ours),
         "A whole fit: median, mean": f"{np.median(ours):.2f} s, {ours.mean():.2f} s",
         "One lenstronomy likelihood": f"{1e3 * np.median(theirs):.0f} ms",
-        "Ours in those: median, mean, most": f"{np.median(ratios):.0f}, {ratios.mean():.0f}, {ratios.max():.0f}",
-        "Peak memory of the process": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB",
+        "Ours in those: median, mean, most": ", ".join(f"{each:.0f}" for each in costs),
+        "Peak memory of the process": f"{gigabytes:.2f} GB",
     }
     report("lens_speed", [row])
 

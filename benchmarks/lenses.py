@@ -1,4 +1,4 @@
-"""The lens task on mocks and on real lenses: python benchmarks/lenses.py [PART...]"""
+"""The lens network alone, on mocks and on real lenses: python benchmarks/lenses.py [PART...]"""
 
 import numpy as np
 from astropy.table import Table
@@ -22,6 +22,7 @@ from astrobnn.plugins import lens
 from astrobnn.plugins.lens.field import RANGES
 from astrobnn.running.models import find_model, load_model
 
+NETWORK = {"task": "lens", "refine": False}
 TRAINING = {"sources": DATA / "sources" / "train.fits", "psfs": DATA / "slacs"}
 
 
@@ -53,7 +54,7 @@ def accuracy():
     report(
         "lens_accuracy",
         [
-            row(f"`{name}`", score(*lenses(2000, name == "survey"), task="lens"))
+            row(f"`{name}`", score(*lenses(2000, name == "survey"), **NETWORK))
             for name in ("paper", "survey")
         ],
     )
@@ -74,7 +75,7 @@ def training():
     }
     for name, path in models.items():
         card = load_model(find_model(path, lens.Lens()), lens.Lens()).card
-        found = "{:.1%}, {:.1%}".format(*errors(score(images, truths, task="lens", model=path)))
+        found = "{:.1%}, {:.1%}".format(*errors(score(images, truths, model=path, **NETWORK)))
         images_seen = card["settings"]["steps"] * card["settings"]["batch"]
         rows.append(
             {
@@ -104,7 +105,7 @@ def populations():
     rng, hits, ratios, trials = np.random.default_rng(0), [], [], 100
     for trial in range(trials):
         truth = [rng.uniform(*limits) for limits in RANGES.values()]
-        posteriors = astrobnn.fit_many(lenses(23, True, 100 + trial, truth)[0], "lens")
+        posteriors = astrobnn.fit_many(lenses(23, True, 100 + trial, truth)[0], **NETWORK)
 
         def ends(posterior):
             return np.array(
@@ -117,7 +118,7 @@ def populations():
             (high - low) / np.median([np.diff(ends(each), axis=0)[0] for each in posteriors], 0)
         )
     smooth = [
-        lens.population(astrobnn.fit_many(lenses(23, True, 50 + trial, (-9, 5))[0], "lens"))
+        lens.population(astrobnn.fit_many(lenses(23, True, 50 + trial, (-9, 5))[0], **NETWORK))
         for trial in range(5)
     ]
     medians = [np.median(each.draws["log_variance"]) for each in smooth]
@@ -138,7 +139,7 @@ def slacs():
         Table.read(DATA / "tables" / name) for name in ("slacs_models.csv", "fagin2024.csv")
     )
     posteriors = astrobnn.fit_many(
-        [DATA / "slacs" / f"{name}.fits" for name in models["name"]], "lens"
+        [DATA / "slacs" / f"{name}.fits" for name in models["name"]], **NETWORK
     )
     rows = []
     for posterior, model, theirs in zip(posteriors, models, paper, strict=True):
@@ -167,14 +168,14 @@ def slacs():
         mask=folder / "j0946_mask.fits",
         psf=folder / "j0946_psf.fits",
     )
-    subhalo = astrobnn.fit(image, "lens", pixel_scale=0.05)
+    subhalo = astrobnn.fit(image, pixel_scale=0.05, **NETWORK)
     image.mask = None
     results = {
         "Product": product,
         "Hierarchical mean": hierarchy,
         "Average": mean,
         "J0946+1006, second ring masked": subhalo,
-        "J0946+1006, no mask": astrobnn.fit(image, "lens", pixel_scale=0.05),
+        "J0946+1006, no mask": astrobnn.fit(image, pixel_scale=0.05, **NETWORK),
     }
     rows = [
         {

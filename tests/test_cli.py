@@ -63,7 +63,7 @@ def test_bands_come_from_several_files(run):
         ("calibrate --figure c.doc", ".png"),
         ("fit a.fits -o t.xlsx", ".ecsv"),
         ("fit a.fits -o nowhere/t.fits", "folder is missing"),
-        ("fit a.fits --task lens --backend emcee", "would work: bnn"),
+        ("fit a.fits --task lens --backend pyimfit", "would work: bnn, emcee"),
         ("catalog a.fits missing.csv -o t.fits", "cannot read"),
         ("train --recipe nope", "tanoglidis2022"),
         ("train --steps 0", "steps"),

@@ -19,6 +19,8 @@ from scipy import linalg
 
 #: Products in single precision are wrong by less than this share, which is added to a diagonal.
 ROUNDING = 2e-6
+#: A step that finds less than this share of the expected curvature teaches nothing of the Hessian.
+FLATTEST = 0.02
 
 
 class Quadratic(NamedTuple):
@@ -158,8 +160,8 @@ def descend_separable(
             # To the minimum of the parabola through both costs, with the slope at the start.
             length *= max(expected / (2 * expected - gain), 0.2) if np.isfinite(gain) else 0.2
             continue
-        if left > 1:
-            covariance = _updated(covariance, step, pull(best) - pull(trial))
+        if left > 1 and step @ (change := pull(best) - pull(trial)) > FLATTEST * expected * length:
+            covariance = _updated(covariance, step, change)
         best, length = trial, 1.0
     return best
 
@@ -167,7 +169,5 @@ def descend_separable(
 def _updated(covariance: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
     """The inverse Hessian that a step and its change of the gradient imply."""
     curvature, seen = step @ change, covariance @ change
-    if curvature < 0.1 * change @ seen:
-        return covariance
     half = np.outer(step, step * (1 + change @ seen / curvature) / 2 - seen) / curvature
     return covariance + half + half.T

@@ -45,7 +45,7 @@ def _colours(record: Record, panel: Mapping[str, Any], image: np.ndarray) -> tup
 def _draw(ax: Any, record: Record, panel: Mapping[str, Any]) -> None:
     image = _pixels(record, panel)
     if panel["style"] == "residual":
-        image = image / record.arrays["sigma"]
+        image = np.where(record.arrays["mask"], np.nan, image / record.arrays["sigma"])
     norm, cmap = _colours(record, panel, image)
     placing = {"origin": "lower", "extent": panel["extent"]}
     shown = ax.imshow(image, norm=norm, cmap=cmap, interpolation="nearest", **placing)
@@ -57,7 +57,7 @@ def _draw(ax: Any, record: Record, panel: Mapping[str, Any]) -> None:
     ticks = None
     if panel["style"] == "light":
         ticks = [float(f"{tick:.2g}") for tick in norm.inverse(np.linspace(0.1, 0.9, 5))]
-    ax.figure.colorbar(shown, ax=ax, shrink=0.85, ticks=ticks, format="%.2g")
+    ax.figure.colorbar(shown, ax=ax, shrink=0.85, ticks=ticks, format="%g")
     ax.set(title=plain(panel["title"]), xlabel=plain(panel["axes"]))
 
 

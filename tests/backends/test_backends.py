@@ -32,12 +32,17 @@ EASY = {
         ("lsbg", "bnn", {"refine": False, "mask_neighbors": False}),
         ("lsbg", "emcee", EASY | {"max_steps": 60}),
         pytest.param("lsbg", "pyimfit", EASY | {"rounds": 25}, marks=needs_imfit),
-        ("lens", "bnn", {}),
+        ("lens", "bnn", {"refine": False}),
     ],
 )
 def test_our_own_plugins_conform(check, task, backend, keywords):
     slow = check is check_calibration and backend != "bnn"
     check(task, backend, **keywords, **({"count": 20} if slow else {}))
+
+
+@pytest.mark.parametrize("check", [check for check in CHECKS if check is not check_calibration])
+def test_the_lens_likelihood_conforms(check):
+    check("lens", "bnn")
 
 
 def test_bnn_and_emcee_agree():

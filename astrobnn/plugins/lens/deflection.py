@@ -47,7 +47,7 @@ def multipole(x: Any, y: Any, order: int, even: Any, odd: Any) -> tuple[Any, Any
 
 
 def dipole(x: Any, y: Any, scale: Any, even: Any, odd: Any) -> tuple[Any, Any]:
-    """The multipole of order one, whose potential is r ln(r / scale) (even cos φ + odd sin φ) / 2."""
+    """The first multipole, whose potential is r ln(r / scale) (even cos φ + odd sin φ) / 2."""
     squared = x**2 + y**2 + 1e-12
     logarithm = x.__array_namespace__().log(squared / scale**2) / 2
     along = (even * x + odd * y) / squared

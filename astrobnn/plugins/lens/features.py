@@ -28,7 +28,7 @@ def lens_light(polar: np.ndarray, error: np.ndarray, valid: np.ndarray) -> np.nd
     for _ in range(5):
         gram = (_ring_pairs @ weight @ _wave_pairs).reshape(5, 5, 9, 9).swapaxes(1, 2)
         gram = gram.reshape(45, 45)[np.ix_(_terms, _terms)]
-        gram += 1e-9 * np.trace(gram) * np.eye(len(gram))
+        gram += (1e-9 * np.trace(gram) or 1) * np.eye(len(gram))
         coefficients = np.zeros(45)
         moments = (_rings.T @ (weight * polar) @ _waves).ravel()
         coefficients[_terms] = np.linalg.solve(gram, moments[_terms])

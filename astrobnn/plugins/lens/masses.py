@@ -60,7 +60,7 @@ def _distances(post: Posterior, z_lens: Any, z_source: Any, cosmology: Any) -> D
     redshifts = np.array([z_lens, z_source], float)
     lens, source = cosmology.comoving_transverse_distance(redshifts)
     curvature = cosmology.Ok0 / cosmology.hubble_distance**2
-    # The distance between them over the source's, whose factors of 1 + z cancel (Hogg 1999, eq. 19).
+    # The distance between them over the source's, in which the factors of 1 + z cancel.
     ratio = np.sqrt(1 + curvature * lens**2) - lens / source * np.sqrt(1 + curvature * source**2)
     distance = lens / (1 + redshifts[0])
     critical = constants.c**2 / (4 * np.pi * constants.G * distance * ratio)

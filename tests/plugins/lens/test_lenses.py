@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ import astrobnn
 from astrobnn.plugins import lens
 from astrobnn.plugins.lens import simulator, sources
 from astrobnn.plugins.lens.grid import cell_centres, moments
+
+network = partial(astrobnn.fit, task="lens", refine=False)
 
 
 def mock(seed=0, **changes):
@@ -34,7 +37,7 @@ def mock(seed=0, **changes):
 
 
 def test_strong_substructure_is_told_from_none():
-    rough, smooth = (astrobnn.fit(mock(log_variance=v, beta=3.5), "lens") for v in (-2.3, -9))
+    rough, smooth = (network(mock(log_variance=v, beta=3.5)) for v in (-2.3, -9))
     assert np.median(rough.draws["log_variance"]) > -3.2 and np.median(rough.draws["beta"]) < 4.3
     assert np.median(smooth.draws["log_variance"]) < -3.5 and np.median(smooth.draws["beta"]) > 5.5
     assert np.median(smooth.draws["einstein_radius"]) == pytest.approx(1.2 / 0.8**0.5, rel=0.05)
@@ -69,7 +72,7 @@ def test_the_answer_does_not_depend_on_how_the_lens_was_cut_out(change, scale, t
         uncertainty=StdDevUncertainty(1e5 * change(image.uncertainty.array)),
         psf=change(image.psf),
     )
-    first, second = astrobnn.fit(image, "lens"), astrobnn.fit(other, "lens", pixel_scale=scale)
+    first, second = network(image), network(other, pixel_scale=scale)
     assert moments(second.arrays["grid"])[0] == pytest.approx(
         moments(first.arrays["grid"])[0], abs=tolerance
     )
@@ -80,23 +83,23 @@ def test_the_answer_does_not_depend_on_how_the_lens_was_cut_out(change, scale, t
 
 @pytest.mark.parametrize("image", [mock(arcs=0), np.random.default_rng(0).normal(size=(110, 110))])
 def test_an_image_with_no_arcs_is_flagged(image):
-    assert "lens.no_arcs" in astrobnn.fit(image, "lens", pixel_scale=0.05).flags
+    assert "lens.no_arcs" in network(image, pixel_scale=0.05).flags
 
 
 def test_another_scale_is_refused_with_the_way_to_train_for_it():
     with pytest.raises(
         astrobnn.InputError, match=r"astrobnn train --task lens --set resolution=0\.1"
     ):
-        astrobnn.fit(mock(), "lens", pixel_scale=0.1)
+        network(mock(), pixel_scale=0.1)
     with pytest.raises(astrobnn.InputError, match=r"trained for pixels of 0\.05"):
-        astrobnn.fit(mock(), "lens", pixel_scale=0.1, resolution=0.1)
+        network(mock(), pixel_scale=0.1, resolution=0.1)
 
 
 def test_priors_shape_the_draws_and_leave_the_grid(tmp_path):
-    flat = astrobnn.fit(mock(), "lens")
-    astrobnn.fit(
-        mock(), "lens", priors={"beta": 4.2, "log_variance": tfd.Normal(-3.0, 0.05)}
-    ).write(tmp_path / "p.fits")
+    flat = network(mock())
+    network(mock(), priors={"beta": 4.2, "log_variance": tfd.Normal(-3.0, 0.05)}).write(
+        tmp_path / "p.fits"
+    )
     shaped = astrobnn.Posterior.read(tmp_path / "p.fits")
     assert set(shaped.draws["beta"]) == {4.2} and shaped.draws[
         "log_variance"
@@ -105,7 +108,7 @@ def test_priors_shape_the_draws_and_leave_the_grid(tmp_path):
 
 
 def gaussian_lenses(centres, width=0.2):
-    template, (u, v), rng = astrobnn.fit(mock(), "lens"), cell_centres(), np.random.default_rng(0)
+    template, (u, v), rng = network(mock()), cell_centres(), np.random.default_rng(0)
     for a, b in centres:
         grid = stats.norm.pdf(u, a, width) * stats.norm.pdf(v, b, width)
         yield replace(
@@ -147,7 +150,7 @@ def test_a_trend_matches_least_squares():
 
 
 def test_a_population_says_what_it_left_out_or_doubts():
-    lenses = astrobnn.fit_many([mock(), None, mock(arcs=0)], "lens")
+    lenses = astrobnn.fit_many([mock(), None, mock(arcs=0)], "lens", refine=False)
     with pytest.warns(astrobnn.AstrobnnWarning, match="1 failed"):
         assert lens.population(lenses).flags == {"lens.flagged_members"}
     with pytest.raises(astrobnn.InputError, match="single lenses"):
@@ -166,7 +169,9 @@ def test_a_stored_population_is_not_taken_for_a_lens(combine, tmp_path):
 def test_slacs_einstein_radii_match_the_published_models():
     models = Table.read(DATA / "tables" / "slacs_models.csv")
     found = astrobnn.summarize(
-        astrobnn.fit_many([DATA / "slacs" / f"{name}.fits" for name in models["name"]], "lens")
+        astrobnn.fit_many(
+            [DATA / "slacs" / f"{name}.fits" for name in models["name"]], "lens", refine=False
+        )
     )
     assert np.sum(np.abs(found["einstein_radius"].value / models["theta_E"] - 1) < 0.1) >= 20
     assert np.sum(found["flags"] != "") <= 4

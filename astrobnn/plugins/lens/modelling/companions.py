@@ -1,7 +1,7 @@
 """Galaxies and stars that are not lensed, as linear terms that compete with the source.
 
 A free-form source can absorb a companion, by bending the mass until its counter-image is hidden.
-And a mask can hide a true counter-image. So both explanations are offered, and the evidence chooses.
+And a mask can hide a true counter-image. So both are offered, and the evidence chooses.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import numpy as np
 
 from astrobnn.plugins.lens.modelling.frame import Frame
 
-#: A companion is Gaussians of these multiples of its width. All but the first can shift and stretch.
+#: A companion is Gaussians of these multiples of its width. All but the first can change shape.
 SIZES = 0.6, 1.1, 2.2
 #: The prior width of each of those terms, as a share of its peak.
 ROUND_TERMS, SHAPE_TERMS = (0.7, 0.7, 0.15), (0.3, 0.04)

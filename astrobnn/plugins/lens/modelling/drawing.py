@@ -14,11 +14,13 @@ from astrobnn.plugins.lens.grid import CELLS, draw_from_grid
 from astrobnn.plugins.lens.modelling import mass
 from astrobnn.plugins.lens.modelling.substructure import Linearised
 
-#: The evidence's own error in log power, in dex. It comes from taking the model as linear in the
+#: The evidence's own error in log_variance and beta. It comes from taking the model as linear in the
 #: field, and from choosing the source's priors once.
-POWER_ERROR = 0.4
-#: Draws that are made for each one kept, if the user has priors on the smooth model, and at least.
-SPARE, FEWEST = 5, 5000
+SPECTRUM_ERRORS = 0.45, 0.5
+#: Draws that are made beyond those kept, and the fewest that the user's priors must allow.
+SPARE, FEWEST = 1500, 20
+#: The ellipticity below which the prior stops rising, so that no draw gets a huge weight.
+ROUNDEST = 0.005
 #: Draws in memory at once.
 CHUNK = 5000
 
@@ -26,8 +28,8 @@ CHUNK = 5000
 def spectrum_grid(linear: Linearised) -> np.ndarray:
     """The likelihood of log_variance and beta, allowing for the evidence's error."""
     grid = np.exp(linear.log_evidence - linear.log_evidence.max())
-    cells = POWER_ERROR * CELLS / np.ptp(field.RANGES["log_variance"])
-    grid = ndimage.gaussian_filter1d(grid, cells, axis=0, truncate=8) + 1e-100
+    cells = np.multiply(SPECTRUM_ERRORS, CELLS) / np.ptp(list(field.RANGES.values()), axis=1)
+    grid = ndimage.gaussian_filter(grid, cells, truncate=8) + 1e-100
     return grid / grid.sum()
 
 
@@ -55,26 +57,38 @@ def columns(linear: Linearised, points: np.ndarray, rng: np.random.Generator) ->
     return mass.smooth_columns(points) | {"magnification": magnifications(linear, points, rng)}
 
 
-def draw_smooth(linear: Linearised, priors: Priors, count: int, rng: np.random.Generator) -> Values:
-    """Each draw has a spectrum of its own, under which the linearised posterior is a Gaussian."""
-    own = {name: priors[name] for name in mass.SMOOTH if name in priors}
-    total = max(SPARE * count, FEWEST) if own else count
-    spectra, parts = draw_from_grid(spectrum_grid(linear), priors, total, rng), []
+def evenly_in_q(draws: Values) -> np.ndarray:
+    """Log weights that make a prior which is flat in the ellipticity's components flat in q."""
+    return -np.log((1 - draws["q"]) / (1 + draws["q"]) + ROUNDEST)
+
+
+def resampled(
+    draws: Values, log_weights: np.ndarray, count: int, rng: np.random.Generator
+) -> Values:
+    """Equally weighted draws, from weighted ones."""
+    rows = resample(np.exp(log_weights - log_weights.max()), count, rng)
+    return {name: column[rows] for name, column in draws.items()}
+
+
+def draw_smooth(
+    linear: Linearised, grid: np.ndarray, priors: Priors, count: int, rng: np.random.Generator
+) -> Values:
+    """Each draw has a spectrum from `grid`, under which the linearised posterior is a Gaussian."""
+    total = count + SPARE
+    spectra, parts = draw_from_grid(grid, priors, total, rng), []
     for start in range(0, total, CHUNK):
         points = linear.draw(*(spectra[name][start : start + CHUNK] for name in field.RANGES), rng)
         parts.append(columns(linear, points, rng))
     draws = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    if not own:
-        return draws
-    # The fit had a Gaussian in the place of each of these priors.
-    log_weights = log_prior(own, draws)
+    # The fit had a Gaussian in the place of each of the user's priors.
+    own = {name: priors[name] for name in mass.SMOOTH if name in priors}
+    log_weights = log_prior(own, draws) + evenly_in_q(draws)
     for name, prior in own.items():
         index = mass.SMOOTH.index(name)
         if prior.fixed:
             draws[name][:] = prior.bounds({})[0]
         else:
             log_weights += ((draws[name] - linear.mean[index]) / linear.widths[index]) ** 2 / 2
-    if not np.isfinite(log_weights).any():
+    if np.isfinite(log_weights).sum() < FEWEST:
         raise InputError(f"the arcs rule out the prior on {' or '.join(own)}. Widen it, or fix it")
-    rows = resample(np.exp(log_weights - log_weights.max()), count, rng)
-    return {name: column[rows] for name, column in draws.items()}
+    return resampled(draws, log_weights, count, rng)

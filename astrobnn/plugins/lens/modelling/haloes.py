@@ -25,8 +25,9 @@ LEAST_SIGNIFICANCE, MOST_CANDIDATES, LOOKED_AT = 2.5, 10, 2
 POWER_STEP = 3
 #: The arcs are where the signal-to-noise ratio has this share of its peak.
 ON_ARCS = 0.2
-#: The strongest candidate is fitted if it is this significant, with a strength in this range.
-WORTH_REFITTING, HELD_STRENGTHS = 3.2, (0.005, 0.1)
+#: The strongest candidate is fitted, and then fitted again, if it is this significant. It is held
+#: at a strength within this range.
+WORTH_REFITTING, HELD_STRENGTHS = (3.2, 4.2), (0.005, 0.1)
 
 #: Makes the fit again, with a halo of a given deflection.
 Refit = Callable[[np.ndarray], Linearised]
@@ -115,8 +116,9 @@ def survey(linear: Linearised, refit: Refit) -> tuple[np.ndarray, np.ndarray, np
     for row in rows[:LOOKED_AT]:
         row[:] = _closer(linear, row[:2], radius)
     best = rows[:, 2].argmax()
-    if rows[best, 2] > WORTH_REFITTING:
-        rows[best] = _refitted(rows[best], refit, frame.positions, radius)
+    for least in WORTH_REFITTING:
+        if rows[best, 2] > least:
+            rows[best] = _refitted(rows[best], refit, frame.positions, radius)
     nearest = np.minimum((np.arange(frame.side) + stride // 2) // stride, len(tried) - 1)
     significance, error = maps[:, nearest][:, :, nearest]
     return rows[np.argsort(-rows[:, 2])], significance, error

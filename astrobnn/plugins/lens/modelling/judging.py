@@ -44,6 +44,8 @@ RING = 0.6, 1.6
 OTHER_RADIUS = 0.1
 #: A rival with another radius must cost this much more, and a counter-image be this significant.
 CLEAR_LEAD, COUNTER_IMAGE = 15, 6
+#: Any lens can explain light that it does not image twice, and two images magnify at least so much.
+LEAST_MAGNIFICATION = 1.8
 #: The network contradicts a fit from which it differs by this many of their joint errors.
 TENSION = 3
 
@@ -82,6 +84,8 @@ def doubts(found: dict[str, float], draws: Values, rough: list[Rough]) -> Iterat
         yield POOR_FIT, "More of the light on the ring is masked or unlensed than is lensed."
     if found["counter_image_snr"] < COUNTER_IMAGE:
         yield AMBIGUOUS, "No counter-image is seen."
+    if np.median(draws["magnification"]) < LEAST_MAGNIFICATION:
+        yield AMBIGUOUS, "The source is hardly magnified, so its light is seen only once."
     radius = np.median(draws["einstein_radius"])
     for each in rough:
         other = abs(each.solution.point[mass.RADIUS])

@@ -1,4 +1,4 @@
-"""The lens galaxy's light: concentric Gaussians (Cappellari 2002), and departures from them."""
+"""The lens galaxy's light: concentric Gaussians, and departures from them."""
 
 from __future__ import annotations
 
@@ -125,7 +125,7 @@ class Light:
         return self._with_best_peaks(frame, image, weights)
 
     def departures(self, frame: Frame) -> Terms:
-        """A sloping sky, and harmonics on rings. A group is a harmonic's order, or -1 for the sky."""
+        """A sloping sky, and harmonics on rings. A group is an order, or -1 for the sky."""
         reach = frame.side * frame.scale / 2
         plane = [np.ones_like(frame.data), *(frame.positions / reach)]
         images, widths, orders = plane, [1.0, 0.2, 0.2], [-1] * 3

@@ -1,4 +1,4 @@
-"""The lens as a `Likelihood`, for samplers: exact in the mass, and linear in the source and light."""
+"""The lens as a `Likelihood`, for samplers: exact in the mass, and linear in all else."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class LensLikelihood(Likelihood):
 
     @cached_property
     def _tangents(self) -> np.ndarray:
-        """What a unit of each parameter beyond the shape adds to the data, with the source fixed."""
+        """What a unit of each parameter beyond the shape adds, with the source fixed."""
         solution, rays = self.linear.solution, self.linear.solution.system.rays
         bends = rays.slopes(solution.point)[SAMPLED:], rays.modes
         own, waves = (solution.changes(each) for each in bends)
@@ -68,7 +68,7 @@ class LensLikelihood(Likelihood):
     def data(self) -> np.ndarray:
         """Shifted so that chi² has the slope that the determinant adds to it at the best fit."""
         linear, fit = self.linear, self.linear.solution.fit
-        own = np.append(fit.residual, -fit.weights / fit.widths)
+        own = np.append(fit.residual, fit.weights / fit.widths)
         root = inverse_root(linear.cost.precision, self.widths)[0]
         shift = root.T @ (root @ (linear.cost.pull - linear.rows @ own)) @ linear.rows
         shift = shift[: len(fit.data)] + (shift[len(fit.data) :] * fit.widths) @ fit.columns
@@ -110,14 +110,15 @@ class LensLikelihood(Likelihood):
 
     def design(self, shapes: Values, shifts: np.ndarray | None = None) -> list[Block]:
         """The arcs, less what the modes stand for, since those count from their priors' means."""
-        points, solution = self.points(shapes, shifts), self.linear.solution
+        points = self.points(shapes, shifts)
         rows = np.array([self._arcs(point) for point in points], float)
         rows -= (points - self.mean)[:, SAMPLED:].astype("f4") @ self._tangents
-        return [Block(slice(None), rows - self._source(len(solution.images)))]
+        return [Block(slice(None), rows - self._best_arcs)]
 
-    def _source(self, count: int) -> np.ndarray:
+    @cached_property
+    def _best_arcs(self) -> np.ndarray:
         solution = self.linear.solution
-        return (solution.amounts @ solution.fit.columns[:count])[self._used]
+        return (solution.amounts @ solution.fit.columns[: len(solution.images)])[self._used]
 
     def moved(self, anchor: Anchor) -> LensLikelihood:
         """The same system: its source was laid out for the best fit, and stays."""

@@ -11,8 +11,8 @@ from astrobnn.plugins.lens.deflection import curvature, dipole, multipole, power
 from astrobnn.plugins.lens.modelling.frame import PSF_MEAN, PSF_WIDTHS
 from astrobnn.plugins.lens.modelling.light import Light
 
-#: A point of the fit holds these parameters, then the multipoles, the curvature, the PSF's errors and any modes of
-#: the field. Ellipticity and shear are vectors, in which the posterior is nearly Gaussian.
+#: A point of the fit holds these parameters, then the multipoles, the curvature, the PSF's errors
+#: and any modes of the field. Ellipticity and shear are vectors, whose posterior is near Gaussian.
 SMOOTH = "einstein_radius", "slope", "e1", "e2", "x", "y", "shear1", "shear2"
 RADIUS, SLOPE, ELLIPTICITY, CENTRE, SHEAR = 0, 1, slice(2, 4), slice(4, 6), slice(6, 8)
 POWER_LAW, LINEAR, PSF_ERROR, FIELD = slice(0, 6), slice(6, 15), slice(15, 19), slice(19, None)

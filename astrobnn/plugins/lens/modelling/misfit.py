@@ -30,7 +30,7 @@ BROAD, BRIGHT = 2.5, 5
 
 
 def _slack(solution: Solution, squares: np.ndarray, noise: float) -> float:
-    """The least of `SLACKS` that accounts for squared residuals, which keep a share of the noise."""
+    """The least of `SLACKS` that accounts for squared residuals, with a share of the noise."""
     pixels, frame, arcs = solution.pixels, solution.pixels.frame, solution.arcs.clip(0)
     used = (pixels.weights > 0) & (arcs > frame.sigma / 2)
     usual = (pixels.noise.white * frame.sigma[used]) ** 2 + pixels.light.slack(frame)[used] ** 2

@@ -79,7 +79,7 @@ def pictures(
     source, first, step = _source(solution)
     convergence = linear.waves.convergence(linear.likeliest_field, frame.positions)
     arrays = {
-        "arcs": frame.square(solution.arcs) * target.unit,
+        "arcs": frame.square(solution.arcs * frame.inside) * target.unit,
         "lens_light": frame.square(solution.light) * target.unit,
         "source": source * target.unit,
         "convergence": frame.square(np.where(frame.inside, convergence, np.nan)),

@@ -1,4 +1,4 @@
-"""What a round of the fit holds fixed: the pixels, their weights, and the light that is not lensed."""
+"""What a round of the fit holds fixed: the pixels, their weights, and the unlensed light."""
 
 from __future__ import annotations
 

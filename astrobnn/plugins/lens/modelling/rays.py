@@ -1,4 +1,4 @@
-"""Ray tracing: where on the source plane each pixel's light comes from, for any point of the fit."""
+"""Ray tracing: where on the source plane each pixel's light comes from."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """From a rough fit to the best one, on the image's own pixels: first smooth, then with a field.
 
-Each round lays the source out afresh, chooses its priors, moves the mass, and looks at what is left.
+Each round lays the source out afresh, chooses its priors, moves the mass, and judges the rest.
 """
 
 from __future__ import annotations

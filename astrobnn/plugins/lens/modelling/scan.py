@@ -23,8 +23,8 @@ RAY_STEP, CELL, REACH = 0.06, 0.11, 0.8
 RADIUS_STEP = 0.035
 _grid = np.mgrid[-4:5, -4:5].reshape(2, -1).T * 0.04
 SHEARS = _grid[np.hypot(*_grid.T) < 0.17]
-#: Brightness counts in its logarithm above this many times the noise. So a faint counter-image has a
-#: say beside a bright companion, and a rough model is not punished for its details.
+#: Brightness counts in its logarithm above this many times the noise. So a faint counter-image has
+#: a say beside a bright companion, and a rough model is not punished for its details.
 KNEE = 2.0
 #: What a lit cell costs in log evidence.
 CELL_COST = 1.5

@@ -14,7 +14,7 @@ from astrobnn.flags import OUTSIDE_TRAINING
 from astrobnn.images.observation import Observation
 from astrobnn.inference.solving import Sampler, Solved
 from astrobnn.plugins.lens import field
-from astrobnn.plugins.lens.grid import draw_from_grid
+from astrobnn.plugins.lens.grid import CELLS, draw_from_grid
 from astrobnn.plugins.lens.modelling import drawing, haloes, judging, mass, pictures
 from astrobnn.plugins.lens.modelling.likelihood import optimum
 from astrobnn.plugins.lens.modelling.refining import Refinement
@@ -32,6 +32,7 @@ RING_MARGIN = 1.25
 
 def _smooth_model(
     linear: Linearised,
+    grid: np.ndarray,
     priors: Priors,
     count: int,
     rng: np.random.Generator,
@@ -39,12 +40,15 @@ def _smooth_model(
 ) -> Estimate:
     """Draws of the smooth model, from the linearised fit or from a sampler."""
     if sampler is None:
-        return Estimate(drawing.draw_smooth(linear, priors, count, rng), {"sampler": "laplace"})
-    spectra = draw_from_grid(drawing.spectrum_grid(linear), priors, 1000, rng)
+        return Estimate(
+            drawing.draw_smooth(linear, grid, priors, count, rng), {"sampler": "laplace"}
+        )
+    spectra = draw_from_grid(grid, priors, 1000, rng)
     typical = linear.prior_at(*(float(np.median(spectra[name])) for name in field.RANGES))
     chain = sampler(optimum(linear, priors, typical))
     points = np.column_stack([chain.draws[name] for name in mass.SMOOTH])
-    return replace(chain, draws=drawing.columns(linear, points, rng))
+    draws = drawing.columns(linear, points, rng)
+    return replace(chain, draws=drawing.resampled(draws, drawing.evenly_in_q(draws), count, rng))
 
 
 def _knows(network: Estimate, linear: Linearised) -> bool:
@@ -52,6 +56,22 @@ def _knows(network: Estimate, linear: Linearised) -> bool:
     radius, light = linear.solution.point[mass.RADIUS], linear.solution.pixels.light
     within = RADII[0] / RING_MARGIN < radius < RADII[1] * RING_MARGIN
     return bool(within and light.present and not {OUTSIDE_TRAINING, NO_ARCS} & network.flags)
+
+
+def _spectrum(
+    grid: np.ndarray, network: Estimate | None, priors: Priors, count: int, rng: np.random.Generator
+) -> Estimate:
+    """Draws of log_variance and beta: the network's if there is one, and else the likelihood's."""
+    if network:
+        return network.adding(spectrum_from="network")
+    draws = draw_from_grid(grid, priors, count, rng)
+    return Estimate(draws, {"spectrum_from": "likelihood"}, arrays={"grid": grid})
+
+
+def _on_cells(grid: np.ndarray) -> np.ndarray:
+    """A network's grid on `CELLS` a side, which not every recipe has."""
+    nearest = ((np.arange(CELLS) + 0.5) * len(grid) / CELLS).astype(int)
+    return (finer := grid[np.ix_(nearest, nearest)]) / finer.sum()
 
 
 def _subhaloes(linear: Linearised, refinement: Refinement) -> dict[str, np.ndarray]:
@@ -92,16 +112,17 @@ def solve(
     rough = find(target, hint)
     refinement = Refinement(target, State.finer(rough[0].solution, target))
     linear = refinement.with_field()
-    smooth = _smooth_model(linear, plan.priors, count, rng, sampler)
 
-    grid, measures = drawing.spectrum_grid(linear), judging.measures(linear.solution)
+    grid = drawing.spectrum_grid(linear)
+    network = network if network and _knows(network, linear) else None
+    spectrum = _spectrum(grid, network, plan.priors, count, rng)
+    # The evidence is the better guide to a weak field, and the network to a strong one.
+    either = (grid + _on_cells(spectrum.arrays["grid"])) / 2
+    smooth = _smooth_model(linear, either, plan.priors, count, rng, sampler)
+    measures = judging.measures(linear.solution)
     doubts = list(judging.doubts(measures, smooth.draws, rough))
-    if network and _knows(network, linear):
+    if network:
         doubts += judging.contradictions(network, smooth.draws, grid)
-        spectrum = network.adding(spectrum_from="network")
-    else:
-        draws = draw_from_grid(grid, plan.priors, count, rng)
-        spectrum = Estimate(draws, {"spectrum_from": "likelihood"}, arrays={"grid": grid})
 
     stamp, fit = pictures.stamp(image, target, linear.solution)
     arrays, meta = pictures.pictures(linear, target, str(image.unit))

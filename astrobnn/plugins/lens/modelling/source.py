@@ -81,7 +81,7 @@ class Blobs:
         )
 
     def _lattices(self, footprint: np.ndarray) -> Iterator[tuple[slice, float, np.ndarray]]:
-        """Each lattice's blobs, their variance, and their precision once a pixel has blurred them."""
+        """Each lattice's blobs, their variance, and their precision under a pixel's blur."""
         sizes, firsts, counts = np.unique(self.sizes, return_index=True, return_counts=True)
         for size, first, count in zip(sizes.tolist(), firsts, counts, strict=True):
             xx, xy, yy = footprint[0] + size**2, footprint[1], footprint[2] + size**2

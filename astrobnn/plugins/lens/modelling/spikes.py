@@ -17,7 +17,10 @@ def sharpness(fwhm: float) -> float:
 def without_spikes(
     data: np.ndarray, sigma: np.ndarray, mask: np.ndarray, fwhm: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """An image with its cosmic rays replaced, and where they were, before there is any model."""
+    """An image with its cosmic rays replaced, and where they were, before there is any model.
+
+    It errs towards taking the edges of a bright, compact image for hits. A model wins those back.
+    """
     data = np.where(mask, 0, data).astype("f4")
     near = ndimage.median_filter(data, 3)
     compact = near - ndimage.grey_opening(near, 7)
@@ -28,9 +31,14 @@ def without_spikes(
 def spikes_in_residual(
     residual: np.ndarray, sigma: np.ndarray, allowed: np.ndarray, fwhm: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The same for what a model leaves, which may be wrong by `allowed` in any pixel."""
+    """The same for what a model leaves, which may be wrong by `allowed`. It spares a star."""
     near = ndimage.median_filter(residual, 3)
-    excess = residual - allowed - (1 + sharpness(fwhm)) * near.clip(0)
+    excess = (
+        residual
+        - allowed
+        - near.clip(0)
+        - 2 * sharpness(fwhm) * ndimage.maximum_filter(near, 3).clip(0)
+    )
     spikes = excess > SPIKE * sigma
     spikes |= ndimage.maximum_filter(spikes, 3) & (residual - allowed > SPIKE / 2 * sigma)
     return np.where(spikes, near, residual), spikes

@@ -142,7 +142,7 @@ class Linearised:
     def draw(
         self, log_variance: np.ndarray, beta: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """A whole point for each spectrum, with one of the two `SLOPES` on either side of its own."""
+        """A whole point for each spectrum, at one of the two `SLOPES` around its own."""
         powers = field.power(log_variance, beta, PIVOT)
         nearest = (np.interp(beta, SLOPES, range(len(SLOPES))) + rng.random(len(beta))).astype(int)
         modes = np.empty((len(beta), len(self.waves.phases)))

@@ -38,7 +38,7 @@ class System:
         modes: np.ndarray | None = None,
         halo: np.ndarray | None = None,
     ) -> System:
-        """For a noisy image of the arcs, with at most `most` blobs within `reach` Einstein radii."""
+        """For a noisy image of the arcs, with `most` blobs within `reach` Einstein radii."""
         frame, weights, radius = pixels.frame, pixels.weights, abs(point[mass.RADIUS])
         rays = Rays.of(frame, point, smoothed(frame, arcs * weights, 1.0), modes, halo)
         landings = rays.first_landings

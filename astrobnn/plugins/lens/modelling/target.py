@@ -85,8 +85,8 @@ class Target:
         edge = np.median([*origin, *(data.shape[::-1] - origin)]) * scale
         if LARGEST_RING * edge < radii[0]:
             raise InputError(
-                f"the image reaches {edge:.2g} arcsec from the lens, which leaves no room for a ring "
-                f"of {radii[0]:.2g}. Give a larger stamp, and check the pixel scale"
+                f"the image reaches {edge:.2g} arcsec from the lens, which leaves no room for a "
+                f"ring of {radii[0]:.2g}. Give a larger stamp, and check the pixel scale"
             )
         radii = radii[0], min(radii[1], LARGEST_RING * edge)
         cleaned = replace(image, data=data)
@@ -126,7 +126,7 @@ def _radii(priors: Priors, scale: float) -> tuple[float, float]:
         )
     if high < SMALLEST_RING * scale:
         raise InputError(
-            f"a ring of {high:.2g} arcsec is not resolved by pixels of {scale:.3g}. Check the pixel "
-            "scale, or give einstein_radius a prior"
+            f"a ring of {high:.2g} arcsec is not resolved by pixels of {scale:.3g}. Check the "
+            "pixel scale, or give einstein_radius a prior"
         )
     return max(low, SMALLEST_RING * scale), high

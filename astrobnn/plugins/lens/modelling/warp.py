@@ -1,7 +1,7 @@
 """The coordinates of the source plane, which follow the mass model.
 
 A steeper lens needs a larger source, and other changes of the mass need a shifted or bent one: the
-source-position transformation of Schneider & Sluse (2014). If the blobs stayed put, their priors
+source-position transformation. If the blobs stayed put, their priors
 would take sides, and hold the mass where it started or draw it to where the source looks simplest.
 So the blobs go along with any smooth warp of the plane, and only the agreement between the images
 of one point says anything of the mass.
