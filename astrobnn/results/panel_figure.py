@@ -35,7 +35,7 @@ def _colours(record: Record, panel: Mapping[str, Any], image: np.ndarray) -> tup
     if panel["style"] == "signed":
         return CenteredNorm(halfrange=float(np.abs(np.nan_to_num(image)).max()) or 1), "PuOr_r"
     if panel["style"] == "linear":
-        return Normalize(), "gray_r"
+        return Normalize(*np.percentile(image, [0.5, 99.8])), "gray_r"
     sigma, mask = record.arrays["sigma"], record.arrays["mask"]
     norm = stretch(record.arrays[panel.get("range", panel["image"])], sigma, mask)
     norm.vmin = min(norm.vmin, -2 * np.median(sigma[~mask]))

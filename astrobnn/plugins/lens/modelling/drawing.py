@@ -14,8 +14,8 @@ from astrobnn.plugins.lens.grid import CELLS, draw_from_grid
 from astrobnn.plugins.lens.modelling import mass
 from astrobnn.plugins.lens.modelling.substructure import Linearised
 
-#: The evidence's own error in log_variance and beta. It comes from taking the model as linear in the
-#: field, and from choosing the source's priors once.
+#: The evidence's own error in log_variance and beta. It comes from taking the model as linear in
+#: the field, and from choosing the source's priors once.
 SPECTRUM_ERRORS = 0.45, 0.5
 #: Draws that are made beyond those kept, and the fewest that the user's priors must allow.
 SPARE, FEWEST = 1500, 20
@@ -77,8 +77,8 @@ def draw_smooth(
     total = count + SPARE
     spectra, parts = draw_from_grid(grid, priors, total, rng), []
     for start in range(0, total, CHUNK):
-        points = linear.draw(*(spectra[name][start : start + CHUNK] for name in field.RANGES), rng)
-        parts.append(columns(linear, points, rng))
+        log_variance, beta = (spectra[name][start : start + CHUNK] for name in field.RANGES)
+        parts.append(columns(linear, linear.draw(log_variance, beta, rng), rng))
     draws = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     # The fit had a Gaussian in the place of each of the user's priors.
     own = {name: priors[name] for name in mass.SMOOTH if name in priors}

@@ -69,7 +69,7 @@ def measure(linear: Linearised, places: np.ndarray, cuts: np.ndarray) -> Haloes:
     shares = special.softmax(with_halo, 0)
     strength = np.sum(shares * pull / precision, 0)
     error = np.sum(shares * (1 / precision + (pull / precision - strength) ** 2), 0) ** 0.5
-    return Haloes(*places.T, np.sqrt(2 * gain.clip(0)), strength, error)
+    return Haloes(places[:, 0], places[:, 1], np.sqrt(2 * gain.clip(0)), strength, error)
 
 
 def _closer(linear: Linearised, place: np.ndarray, radius: float) -> np.ndarray:

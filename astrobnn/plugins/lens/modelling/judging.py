@@ -99,7 +99,8 @@ def doubts(found: dict[str, float], draws: Values, rough: list[Rough]) -> Iterat
 
 def _log_power(grid: np.ndarray) -> tuple[float, float]:
     """The mean and the variance of the log power at one arcsec."""
-    log_power = np.log10(field.power(*cell_centres(len(grid)), 1))
+    log_variance, beta = cell_centres(len(grid))
+    log_power = np.log10(field.power(log_variance, beta, 1))
     mean = np.average(log_power, weights=grid)
     return float(mean), float(np.average((log_power - mean) ** 2, weights=grid))
 

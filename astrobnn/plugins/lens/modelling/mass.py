@@ -69,7 +69,7 @@ def linear_terms(positions: np.ndarray, point: np.ndarray) -> np.ndarray:
     """The deflections of a unit of each component of the shear and multipoles, and of curvature."""
     (x, y), radius = positions - point[CENTRE, None].astype("f4"), float(point[RADIUS])
     units = (radius, 0), (0, radius)
-    terms = [shear(x, y, 1, angle) for angle in np.float32([0, np.pi / 4])]
+    terms = [shear(x, y, 1, angle) for angle in np.array([0, np.pi / 4], "f4")]
     terms += [dipole(x, y, radius, *unit) for unit in units]
     terms += [multipole(x, y, order, *unit) for order in (3, 4) for unit in units]
     return np.array([*terms, curvature(x, y, radius)], "f4")

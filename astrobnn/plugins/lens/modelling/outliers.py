@@ -41,7 +41,8 @@ def _despiked(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
     pixels, frame = solution.pixels, solution.pixels.frame
     sigma = np.hypot(pixels.noise.level * frame.sigma, pixels.light.slack(frame))
     planes = solution.residual, sigma, SPIKE_SHARE * _objects(solution)
-    residual, spikes = spikes_in_residual(*map(frame.square, planes), frame.psf.fwhm)
+    residual, sigma, allowed = map(frame.square, planes)
+    residual, spikes = spikes_in_residual(residual, sigma, allowed, frame.psf.fwhm)
     return residual.ravel() * frame.inside, spikes.ravel()
 
 

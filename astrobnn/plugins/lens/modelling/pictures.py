@@ -29,7 +29,8 @@ def stamp(whole: Observation, target: Target, solution: Solution) -> tuple[Obser
     )
     wcs, side = whole.wcs, frame.side * frame.binning
     if wcs is not None:
-        wcs = shifted(wcs, *(target.corner + frame.corner), (side, side))
+        left, top = target.corner + frame.corner
+        wcs = shifted(wcs, left, top, (side, side))
         if frame.binning > 1:
             wcs = None if wcs.has_distortion else wcs[:: frame.binning, :: frame.binning]
     fitted = replace(
@@ -130,7 +131,7 @@ def pictures(
         },
     ]
     on_stamp = {"arcs": unit, "lens_light": unit, "convergence": "", "jacobian": ""}
-    images = {name: {"unit": each} for name, each in on_stamp.items()}
+    images: dict[str, Any] = {name: {"unit": each} for name, each in on_stamp.items()}
     images["source"] = {"unit": unit, "pixel_scale": step, "extent": plane["extent"]}
     corner = (target.corner + frame.corner).tolist()
     meta = {

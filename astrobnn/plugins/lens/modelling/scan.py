@@ -50,7 +50,7 @@ class Candidate(NamedTuple):
 def _tracer(ellipticity: np.ndarray) -> sparse.csr_array:
     """The matrix that sums rays over the cells where they land, for each shear in turn."""
     bend = mass.power_law_at(_RAYS, np.array([[1, 2, *ellipticity, 0, 0]]))[0]
-    units = np.array([shear(*_RAYS, 1, angle) for angle in (0, np.pi / 4)])
+    units = np.array([shear(_RAYS[0], _RAYS[1], 1, angle) for angle in (0, np.pi / 4)])
     landings = _RAYS - bend - np.tensordot(SHEARS, units, 1)
     shears, rays = np.nonzero(np.hypot(*landings.swapaxes(0, 1)) < REACH)
     column, row = np.rint(landings[shears, :, rays] / CELL).astype(int).T + _HALF

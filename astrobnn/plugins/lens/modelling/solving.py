@@ -22,7 +22,7 @@ from astrobnn.plugins.lens.modelling.search import find
 from astrobnn.plugins.lens.modelling.state import State
 from astrobnn.plugins.lens.modelling.substructure import Linearised
 from astrobnn.plugins.lens.modelling.target import Target
-from astrobnn.plugins.lens.recipe import NO_ARCS, RADII
+from astrobnn.plugins.lens.recipe import RADII
 
 #: The significance at which a subhalo counts as seen.
 DETECTION = 5
@@ -55,7 +55,7 @@ def _knows(network: Estimate, linear: Linearised) -> bool:
     """Whether a lens is of the kind that the network was trained on."""
     radius, light = linear.solution.point[mass.RADIUS], linear.solution.pixels.light
     within = RADII[0] / RING_MARGIN < radius < RADII[1] * RING_MARGIN
-    return bool(within and light.present and not {OUTSIDE_TRAINING, NO_ARCS} & network.flags)
+    return bool(within and light.present and OUTSIDE_TRAINING not in network.flags)
 
 
 def _spectrum(
