@@ -29,6 +29,7 @@ HANDLE_DIAGNOSTICS = {
     "astrobnn.running.finishing": "copies them to the posterior",
     "astrobnn.running.forced": "copies a band's",
     "astrobnn.plugins.lens.populations": "copies them to the population",
+    "astrobnn.plugins.lens.modelling.solving": "copies the network's and the sampler's",
     "astrobnn.results.posterior_file": "stores them",
     "astrobnn.results.summary": "stores them in a table",
     "astrobnn.results.bands": "shows errors at the scale that was measured",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import fft, ndimage
@@ -20,13 +21,17 @@ PSF_MEAN, PSF_WIDTHS = np.array([0.1, 0, 0, 0]), np.array([0.35, 0.05, 0.05, 0.0
 WINGS = 4
 
 
-def cut(image: np.ndarray, corner: tuple[int, int], side: int, fill: float) -> np.ndarray:
-    """A square whose first pixel is the (x, y) `corner`. It may reach beyond the image."""
-    rows, columns = (np.arange(start, start + side) for start in corner[::-1])
-    inside = np.outer(
-        (rows >= 0) & (rows < len(image)), (columns >= 0) & (columns < image.shape[1])
-    )
-    return np.where(inside, image.take(rows, 0, mode="clip").take(columns, 1, mode="clip"), fill)
+def cut(image: np.ndarray, corner: Any, side: int, binning: int, fill: float | None) -> np.ndarray:
+    """A square of binned pixels, the first of which starts at the (x, y) `corner`.
+
+    Beyond the image it has the value `fill`, or else that of the nearest edge.
+    """
+    rows, columns = (np.arange(start, start + side * binning) for start in corner[::-1])
+    square = image.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
+    if fill is not None:
+        within = (rows >= 0) & (rows < len(image)), (columns >= 0) & (columns < image.shape[1])
+        square = np.where(np.outer(*within), square, fill)
+    return square.reshape(side, binning, side, binning).mean((1, 3))
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +70,7 @@ class Frame:
         left, top = (round(at - (side * binning - 1) / 2) for at in middle)
 
         def binned(plane: np.ndarray, fill: float) -> np.ndarray:
-            square = cut(plane, (left, top), side * binning, fill)
-            return square.reshape(side, binning, side, binning).mean((1, 3)).ravel()
+            return cut(plane, (left, top), side, binning, fill).ravel()
 
         steps = np.arange(side) * binning + (binning - 1) / 2
         grid = np.meshgrid(steps + left - origin[0], steps + top - origin[1])

@@ -11,6 +11,7 @@ from astrobnn.contract.estimate import BandFit
 from astrobnn.images.observation import Observation
 from astrobnn.images.stamps import shifted
 from astrobnn.plugins.lens.modelling import mass
+from astrobnn.plugins.lens.modelling.frame import cut
 from astrobnn.plugins.lens.modelling.substructure import Linearised
 from astrobnn.plugins.lens.modelling.system import Solution
 from astrobnn.plugins.lens.modelling.target import Target
@@ -23,19 +24,19 @@ def stamp(whole: Observation, target: Target, solution: Solution) -> tuple[Obser
     """The pixels that were fitted, with the errors and the mask that they had, and their model."""
     pixels, frame = solution.pixels, solution.pixels.frame
     sigma = np.hypot(pixels.noise.level * frame.sigma, pixels.slack)
-    data, sigma, model, arcs = (
+    sigma, model, arcs = (
         frame.square(each).astype(float) * target.unit
-        for each in (frame.data, sigma, solution.light + solution.arcs, solution.arcs)
+        for each in (sigma, solution.light + solution.arcs, solution.arcs)
     )
+    left, top = target.corner + frame.corner
     wcs, side = whole.wcs, frame.side * frame.binning
     if wcs is not None:
-        left, top = target.corner + frame.corner
         wcs = shifted(wcs, left, top, (side, side))
         if frame.binning > 1:
             wcs = None if wcs.has_distortion else wcs[:: frame.binning, :: frame.binning]
     fitted = replace(
         whole,
-        data=data,
+        data=cut(whole.data, (left, top), frame.side, frame.binning, None),
         sigma=sigma,
         mask=frame.square(pixels.mask | ~frame.usable),
         psf=frame.psf,
@@ -71,6 +72,25 @@ def _jacobian(solution: Solution) -> np.ndarray:
     return xx * yy - xy * yx
 
 
+def _panels(on_image: list[float], on_source: list[float]) -> list[dict[str, Any]]:
+    """Those of ``plot_fit``, for images of these extents."""
+
+    def panel(title: str, image: str, style: str, **more: Any) -> dict[str, Any]:
+        placing = {"extent": on_image, "axes": "arcsec from the lens"}
+        return {"title": title, "image": image, "style": style} | placing | more
+
+    smooth, spectrum = ["einstein_radius", "slope", "q"], ["log_variance", "beta"]
+    plane = {"extent": on_source, "axes": "arcsec on the source plane"}
+    return [
+        panel("Data and mask", "data", "light", masked=True),
+        panel("Without lens light", "data", "light", less="lens_light", range="arcs", masked=True),
+        panel("Lensed source, critical curve", "arcs", "light", curve="jacobian", values=smooth),
+        panel("(data − model) / σ", "data", "residual", less="model", masked=True),
+        panel("Source", "source", "linear", values=["magnification"], **plane),
+        panel("Convergence of the field", "convergence", "signed", values=spectrum),
+    ]
+
+
 def pictures(
     linear: Linearised, target: Target, unit: str
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
@@ -86,56 +106,14 @@ def pictures(
         "convergence": frame.square(np.where(frame.inside, convergence, np.nan)),
         "jacobian": _jacobian(solution),
     }
-    image = {
-        "extent": _extent(frame.positions[:, 0] - centre, frame.scale, frame.side),
-        "axes": "arcsec from the lens",
-    }
-    plane = {
-        "extent": _extent(first - centre, step, SOURCE_SIDE),
-        "axes": "arcsec on the source plane",
-    }
-    light = image | {"style": "light"}
-    panels = [
-        light | {"title": "Data and mask", "image": "data", "masked": True},
-        light
-        | {
-            "title": "Without the lens's light",
-            "image": "data",
-            "less": "lens_light",
-            "range": "arcs",
-            "masked": True,
-        },
-        light
-        | {
-            "title": "Lensed source, critical curve",
-            "image": "arcs",
-            "curve": "jacobian",
-            "values": ["einstein_radius", "slope", "q"],
-        },
-        image
-        | {
-            "title": "(data − model) / σ",
-            "style": "residual",
-            "image": "data",
-            "less": "model",
-            "masked": True,
-        },
-        plane
-        | {"title": "Source", "style": "linear", "image": "source", "values": ["magnification"]},
-        image
-        | {
-            "title": "Convergence of the field",
-            "style": "signed",
-            "image": "convergence",
-            "values": ["log_variance", "beta"],
-        },
-    ]
+    on_image = _extent(frame.positions[:, 0] - centre, frame.scale, frame.side)
+    on_source = _extent(first - centre, step, SOURCE_SIDE)
     on_stamp = {"arcs": unit, "lens_light": unit, "convergence": "", "jacobian": ""}
     images: dict[str, Any] = {name: {"unit": each} for name, each in on_stamp.items()}
-    images["source"] = {"unit": unit, "pixel_scale": step, "extent": plane["extent"]}
+    images["source"] = {"unit": unit, "pixel_scale": step, "extent": on_source}
     corner = (target.corner + frame.corner).tolist()
     meta = {
-        "panels": panels,
+        "panels": _panels(on_image, on_source),
         "images": images,
         "stamp": {
             "corner": corner,
