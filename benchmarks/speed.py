@@ -204,10 +204,10 @@ def others():
     arcs = lenses(20, True)[0]
     paper = CACHE / "fagin.zip"
     add(
-        "`fit`, a lens",
-        one(arcs, task="lens"),
+        "`fit`, a lens by the network alone",
+        one(arcs, task="lens", refine=False),
         "200 passes of the paper's network",
-        one(arcs[:2], task="lens", model=paper) if paper.exists() else None,
+        one(arcs[:2], task="lens", model=paper, refine=False) if paper.exists() else None,
     )
 
     cells = np.resize([image.data / image.uncertainty.array for image in stamps], (10, 12, 64, 64))

@@ -33,6 +33,7 @@ HANDLE_DIAGNOSTICS = {
     "astrobnn.results.posterior_file": "stores them",
     "astrobnn.results.summary": "stores them in a table",
     "astrobnn.results.bands": "shows errors at the scale that was measured",
+    "astrobnn.results.neighbours": "shows the fitted neighbours",
     "astrobnn.results.fit_figure": "shows the fitted neighbours",
     "astrobnn.cli.fitting": "shows the demo's",
     "astrobnn.plugins.lens.figures": "shows one as the label of an axis",

@@ -51,13 +51,13 @@ class ImfitFunction(NamedTuple):
 
 @runtime_checkable
 class HasImfitModel(Renders, Protocol):
-    """A task whose model can be written as Imfit functions with one centre, X0 and Y0.
+    """A task whose model can be written as Imfit functions.
 
     Imfit fits one band, so amplitudes are named here as they are in a fit of one.
     """
 
     def imfit_functions(self, scene: Scene) -> list[ImfitFunction]:
-        """The functions. The first also names the sources of X0 and Y0."""
+        """The functions. The first, and any with a new centre, name the sources of X0 and Y0."""
 
     def to_imfit(self, values: Values) -> Values:
         """Imfit's value for each of the task's parameters, under the task's names."""

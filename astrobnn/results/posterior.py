@@ -30,6 +30,16 @@ class Posterior(Record):
         """The final mask of the first band: true for the pixels that were left out."""
         return self.image("data").mask
 
+    @property
+    def neighbors(self) -> QTable:
+        """The objects that were fitted beside the target, with each value's standard error.
+
+        What a star does not have is masked. The light of them all is ``arrays["neighbors"]``.
+        """
+        from astrobnn.results.neighbours import neighbour_table
+
+        return neighbour_table(self)
+
     def __getitem__(self, name: str) -> Distribution:
         """A column as an `astropy.uncertainty.Distribution`, with its unit."""
         from astropy.uncertainty import Distribution

@@ -44,9 +44,9 @@ PINNED = 0.1
 #: the light inside and outside r_eff by these shares, and move this share from one to the other.
 KNOTS_INSIDE, KNOTS_OUTSIDE, KNOTS_ACROSS = 0.01, 0.015, 0.025
 #: In a fit of several bands, the usual rms by which each departs from their mean: in the log of its
-#: size, in the terms above, and in its core. Discs are about 6% larger in g than in i (Vulcani et
-#: al. 2014). These beliefs are weak, as a bright spiral's arms are far bluer than its bulge.
-BAND_SIZE, BAND_BULGE, BAND_RADIAL, BAND_UNEVEN, BAND_CORE = 0.035, 0.01, 0.015, 0.025, 0.002
+#: size, in the terms above, and in its core. A spiral of the Legacy Surveys is 6% larger in g than
+#: in r. These beliefs are weak, as a bright spiral's arms are far bluer than its bulge.
+BAND_SIZE, BAND_BULGE, BAND_RADIAL, BAND_UNEVEN, BAND_CORE = 0.05, 0.01, 0.015, 0.025, 0.002
 BAND_FIRMNESS = 0.5
 
 _LOG_RADII = modes.INNERMOST + modes.SPACING * np.arange(modes.RINGS)

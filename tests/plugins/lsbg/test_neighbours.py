@@ -4,6 +4,7 @@ import importlib.util
 
 import numpy as np
 import pytest
+from astropy import units as u
 from mocks import DATA, TRUTH, assert_agree, assert_recovers, galaxy, light, needs_data, star
 
 import astrobnn
@@ -23,6 +24,7 @@ def test_a_bright_star_is_fitted_near_or_far(x, y, flux):
     assert_recovers(posterior)
     assert listed["kind"] == "star" and not posterior.mask[y, x]
     assert_listed(listed, {"x_0": x, "y_0": y, "flux": flux})
+    assert posterior.neighbors["n"].mask.all()
 
 
 def test_a_galaxy_is_fitted_listed_drawn_and_stored(tmp_path):
@@ -31,6 +33,8 @@ def test_a_galaxy_is_fitted_listed_drawn_and_stored(tmp_path):
     assert_recovers(posterior)
     (listed,) = posterior.diagnostics["neighbors"]
     assert_listed(listed, OTHER)
+    assert posterior.neighbors["x_0"][0] == listed["x_0"] * u.pix
+    assert posterior.neighbors["mag"][0].value == pytest.approx(27 - 2.5 * np.log10(12000), abs=0.1)
     own, other = light(), light(**OTHER)
     expected = np.sum(own * other) / np.sum(own * (own + other))
     assert posterior.diagnostics["blendedness"] == pytest.approx(expected, rel=0.15)
@@ -43,6 +47,7 @@ def test_a_galaxy_is_fitted_listed_drawn_and_stored(tmp_path):
 def test_a_neighbours_uncertainty_is_in_the_targets():
     alone, beside = (astrobnn.fit(galaxy(extra=extra)) for extra in (0, light(**OTHER)))
     assert beside.draws["flux"].std() > 1.3 * alone.draws["flux"].std()
+    assert len(alone.neighbors) == 0 and len(beside.neighbors) == 1
 
 
 def test_a_faint_target_on_the_shoulder_of_a_bright_galaxy_is_the_one_that_is_fitted():
