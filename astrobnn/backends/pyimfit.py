@@ -21,7 +21,7 @@ from astrobnn.contract.estimator import Estimator
 from astrobnn.contract.likelihood import Anchor
 from astrobnn.contract.plan import Plan
 from astrobnn.contract.priors import Priors, Through, Uniform, Values
-from astrobnn.contract.protocols import HasImfitModel
+from astrobnn.contract.protocols import HasImfitModel, ImfitFunction
 from astrobnn.contract.scene import Field, Noise
 from astrobnn.contract.task import Task
 from astrobnn.errors import InputError
@@ -68,6 +68,7 @@ class Pyimfit(Estimator):
         assert isinstance(task, HasImfitModel)
         if plan.observation.others:
             raise InputError("pyimfit fits the shape in one band. Name it as reference_band=")
+        functions = task.imfit_functions(plan.scene)
         left_out = plan.noise.psf_error or any(c.field.variances for c in plan.scene)
         notes = [NOTE, NO_FIELDS] if left_out else [NOTE]
         best = optimize(_without_fields(plan))
@@ -78,7 +79,14 @@ class Pyimfit(Estimator):
         start = {names[name]: best.values[name] for name in plan.priors}
         bounds = _bounds(task, priors, start, best.problem.chart.circular)
         with _LOCK, _silence():
-            fitter, units = _fitter(task, plan, priors, start, bounds, set(amplitudes.values()))
+            fitter, units = _fitter(
+                functions,
+                plan.observation,
+                priors,
+                task.to_imfit(start),
+                bounds,
+                set(amplitudes.values()),
+            )
             result = fitter.doFit(ftol=TOLERANCE)
             seed = int(rng.integers(1, 2**31))
             rounds = fitter.runBootstrap(self.rounds, ftol=TOLERANCE, seed=seed)
@@ -177,20 +185,22 @@ def _bounds(
 
 
 def _fitter(
-    task: HasImfitModel,
-    plan: Plan,
+    functions: list[ImfitFunction],
+    band: Observation,
     priors: Priors,
-    start: Values,
+    first: Values,
     bounds: dict[str, Any],
     amplitudes: set[str],
 ) -> tuple[Any, dict[str, float]]:
-    """A loaded `pyimfit.Imfit`, and the unit of each of its parameters, under our names."""
+    """A loaded `pyimfit.Imfit`, and the unit of each of its parameters, under our names.
+
+    `first` holds Imfit's values at the start.
+    """
     import pyimfit
 
-    band, unit = plan.observation, _unit(plan.observation)
-    first, units = task.to_imfit(start), {}
+    unit, units = _unit(band), {}
     sets: list[dict[str, Any]] = []
-    for function in (functions := task.imfit_functions(plan.scene)):
+    for function in functions:
         parameters = {}
         for key, name in function.sources.items():
             scale = unit if name in amplitudes else 1

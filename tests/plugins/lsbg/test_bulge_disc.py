@@ -114,6 +114,14 @@ def test_the_other_backends_agree(backend, options, sigmas, widths):
     assert_agree(ours, theirs, ["bulge_fraction", "r_eff_disc", "ellip_disc"], sigmas, widths)
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("pyimfit"), reason="needs the extra [imfit]")
+def test_imfit_refuses_a_prior_on_the_fraction():
+    with pytest.raises(astrobnn.InputError, match="cannot express"):
+        astrobnn.fit(
+            spiral(), backend="pyimfit", components="bulge_disc", priors={"bulge_fraction": 0.3}
+        )
+
+
 def test_a_catalogue_has_the_parts_columns_even_for_a_failed_row():
     table = astrobnn.fit_catalog(spiral(), {"x": [32, 900], "y": [31, 900]}, **TWO)
     assert float(table["bulge_fraction"].unmasked[0]) == pytest.approx(0.3, abs=0.1)
