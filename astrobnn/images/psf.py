@@ -24,8 +24,8 @@ WIDEST = 12, 2.5
 SAMPLINGS = 1 / 8, 64
 #: Samplings that differ by less than this share are the same, as cards are often rounded.
 SAME_SAMPLING = 0.01
-#: The Moffat exponent of a PSF that is given only as a width. Real seeing has from 2.5 to 4.5
-#: (Trujillo et al. 2001). It is drawn out to so many FWHMs, which hold 99.9% of its light.
+#: The Moffat exponent of a PSF that is given only as a width. Real seeing has from 2.5 to 4.5.
+#: It is drawn out to so many FWHMs, which hold 99.9% of its light.
 SEEING_BETA, SEEING_REACH = 3.0, 5
 
 

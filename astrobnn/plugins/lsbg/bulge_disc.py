@@ -40,7 +40,7 @@ GAIN_PER_PARAMETER = 4.0
 #: A disc with less than this share of the light is given the doubt of one that has so much.
 FAINTEST_DISC = 0.2
 #: A bulge may be as large as its disc from this index up, and proportionally smaller below it.
-#: Bulges with a low index are small (MacArthur et al. 2003), and a large one is a second disc.
+#: A large component with a low index would be a second disc.
 CLASSICAL = 3.0
 #: The log of a bulge's radius over that limit counts in these widths, as other bounds do in theirs.
 ORDER_WIDTH = 2.0
