@@ -108,9 +108,8 @@ def _next_size(wanted: float, ess: float, drawn: int) -> int:
     """Draws enough to reach `wanted` at the rate so far, in whole batches of the renderer."""
     # With enough of them, what is wanting is a better tail, which takes many more.
     need = 1.1 * (wanted - ess) * drawn / ess if ess < wanted else GROWTH * drawn
-    return 32 * int(
-        np.clip(need, 0.3 * wanted, max(LARGEST_ROUND * wanted, GROWTH * drawn)) // 32 + 1
-    )
+    most = max(LARGEST_ROUND * wanted, GROWTH * drawn)
+    return 32 * int(np.clip(need, 0.3 * wanted, most) // 32 + 1)
 
 
 def _allowed(

@@ -21,10 +21,10 @@ WALKERS, WALKERS_PER_DIMENSION = 64, 3
 #: A chain must be this many autocorrelation times long. The estimate of that time averages over
 #: the walkers, so 64 of them need fewer than the 50 that emcee's manual gives for 32.
 LENGTH = 30
-#: The shares of the steps that are differential evolution, stretch moves, and jumps. The first
-#: mixes several times faster than the second, which alone brings home a walker that is far out.
+#: The relative numbers of steps that are differential evolution, stretch moves, and jumps. The
+#: first mixes several times faster than the second, which alone brings home a distant walker.
 EVOLUTION, STRETCH, JUMPS = 0.85, 0.15, 2.0
-#: Half of the jumps are fresh draws from a proposal. The rest go this share of the way to one.
+#: Half of the jumps are fresh draws from a proposal. The rest go at least this share of the way.
 SHORTEST_JUMP = 0.15
 
 

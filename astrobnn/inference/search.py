@@ -101,11 +101,8 @@ class _Neighbourhood:
 
     @classmethod
     def of(cls, problem: Problem) -> _Neighbourhood:
-        likelihood, chart, values = (
-            problem.likelihood,
-            problem.chart,
-            problem.likelihood.anchor.values,
-        )
+        likelihood, chart = problem.likelihood, problem.chart
+        values = likelihood.anchor.values
         model, slopes, units, shaped = tangents(problem, chart.encode(chart.inside(values)), values)
         amplitudes = np.array([values[name] for name in likelihood.amplitudes])
         free = [not prior.fixed for prior in problem.amplitude_priors.values()]

@@ -23,10 +23,10 @@ STRETCH, WINGS = 1 / 3, 1 / 3
 #: The wings and the halo are the PSF blurred by Gaussians of these widths, in FWHMs.
 WING_SCALE, HALO_SCALE = 1.0, 3.5
 #: Wings that are only a guess are wrong by these shares of the light, in the wings and in the halo.
-#: Moffat profiles of one FWHM, with exponents of 2.5 and 4.5, differ from that with 3 by as much.
+#: That is enough for Moffat profiles with exponents from 2.2 to 5.
 GUESSED_WINGS, GUESSED_HALO = 0.08, 0.02
-#: Interpolating a PSF that is sampled too coarsely gets its width wrong by about this many times
-#: its `PSF.aliasing`, and its centre by so many pixels times that.
+#: A PSF that is sampled too coarsely may have its width wrong by this many times its
+#: `PSF.aliasing`, and its centre by so many pixels times that. That serves a FWHM of one pixel.
 ALIASED, ALIASED_CENTRE = 0.3, 0.3
 #: A star has about this share of its light in wings and a halo that its PSF leaves out. Its core's
 #: errors may be up to so many times the usual, and the belief in those is worth so many modes.
