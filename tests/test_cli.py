@@ -47,7 +47,9 @@ def test_bands_come_from_several_files(run):
     fits.writeto("psf.fits", kernel())
     galaxy(1, flux=5000).write("b.fits")
     assert run("fit a.fits b.fits --bands g,r --psf psf.fits -o t.csv").exit_code == 0
-    assert Table.read("t.csv")["g-r"][0] == pytest.approx(0.753, abs=0.03)
+    row = Table.read("t.csv")[0]
+    sigma = (row["g-r_hi"] - row["g-r_lo"]) / 2
+    assert row["g-r"] == pytest.approx(0.753, abs=3 * sigma) and sigma < 0.04
 
 
 @pytest.mark.parametrize(

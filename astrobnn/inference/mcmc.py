@@ -94,9 +94,10 @@ def run_chain(
     seeded = np.random.RandomState(rng.integers(2**32)).get_state()
     state, more = emcee.State(start, random_state=seeded), min(200, max_steps)
     while True:
-        state = sampler.run_mcmc(state, more, skip_initial_state_check=True)
-        steps = sampler.iteration
+        # A walker whose amplitudes fell in a prior's gap has no density until it first moves.
         with np.errstate(invalid="ignore"):
+            state = sampler.run_mcmc(state, more, skip_initial_state_check=True)
+            steps = sampler.iteration
             tau = float(
                 np.nan_to_num(sampler.get_autocorr_time(discard=steps // 5, tol=0), nan=steps).max()
             )

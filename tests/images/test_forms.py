@@ -72,7 +72,8 @@ def test_keywords_apply_to_an_observation_or_are_refused():
     meta = astrobnn.fit(observation, Level(), Mean(), zeropoint=27, pixel_scale=0.2).meta
     assert (meta["zeropoint"], meta["pixel_scale"]) == (27, 0.2)
     found = observe(observation, Keywords(psf=0.8, pixel_scale=0.2))
-    assert found.psf.fwhm == pytest.approx(4, rel=0.01)
+    star = found.psf.kernel(8)
+    assert star[8, 10] / star[8, 8] == pytest.approx(0.5, rel=0.01)  # a FWHM of four pixels
     for keywords in ({"gain": 2}, {"psf_oversampling": 2}):
         with pytest.raises(astrobnn.InputError, match="cannot change an Observation"):
             astrobnn.fit(observation, Level(), Mean(), **keywords)
