@@ -54,11 +54,13 @@ def _main_names(record: Record, suffix: str, first: bool) -> list[str]:
     return free[:MOST] if first else []
 
 
+def value_line(record: Record, name: str) -> str:
+    """One column's name, rounded value and unit."""
+    unit = record.units[name]
+    value = rounded(*np.percentile(record.draws[name], PERCENTILES))
+    return f"{name} = {value}{_SYMBOLS.get(unit, f' {unit}')}"
+
+
 def main_values(record: Record, suffix: str, first: bool) -> list[str]:
     """A line for each main value of a band. The `first` also has those that the bands share."""
-    lines = []
-    for name in filter(None, _main_names(record, suffix, first)):
-        unit = record.units[name]
-        value = rounded(*np.percentile(record.draws[name], PERCENTILES))
-        lines.append(f"{name} = {value}{_SYMBOLS.get(unit, f' {unit}')}")
-    return lines
+    return [value_line(record, name) for name in _main_names(record, suffix, first) if name]

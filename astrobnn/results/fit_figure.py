@@ -86,9 +86,13 @@ def _draw_colour_bar(ax: Any, shown: Any, unit: str, ticks: Any) -> None:
     ax.figure.colorbar(shown, ax=ax, label=plain(unit), shrink=0.85, ticks=ticks, format="%g")
 
 
+def light_ticks(norm: Any) -> list[float]:
+    """Round values that are spread evenly along a stretched colour bar."""
+    return [float(f"{tick:.2g}") for tick in norm.inverse(np.linspace(0.1, 0.9, 5))]
+
+
 def _draw_light(ax: Any, band: Band, image: np.ndarray, mask: np.ndarray, norm: Any) -> None:
-    ticks = [float(f"{tick:.2g}") for tick in norm.inverse(np.linspace(0.1, 0.9, 5))]
-    _draw_colour_bar(ax, show_image(ax, image, mask, norm), str(band.unit), ticks)
+    _draw_colour_bar(ax, show_image(ax, image, mask, norm), str(band.unit), light_ticks(norm))
 
 
 def _draw_band(row: np.ndarray, band: Band) -> None:

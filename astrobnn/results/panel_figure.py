@@ -10,14 +10,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from astropy import units as u
 from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.figure import Figure
 
-from astrobnn.results.captions import rounded
+from astrobnn.results.captions import value_line
 from astrobnn.results.figures import MASK_COLOUR, panels, plain, stretch
-from astrobnn.results.fit_figure import RESIDUAL_RANGE, write_flags
-from astrobnn.results.record import PERCENTILES, Record
+from astrobnn.results.fit_figure import CARD, RESIDUAL_RANGE, light_ticks, write_flags
+from astrobnn.results.record import Record
 
 COLUMNS = 3
 CURVE_COLOUR = "#009e73"
@@ -54,16 +53,9 @@ def _draw(ax: Any, record: Record, panel: Mapping[str, Any]) -> None:
         ax.imshow(shade, interpolation="nearest", **placing)
     if "curve" in panel and np.ptp(np.sign(level := record.arrays[panel["curve"]])) > 0:
         ax.contour(level, [0], colors=CURVE_COLOUR, linewidths=1, **placing)
-    ticks = None
-    if panel["style"] == "light":
-        ticks = [float(f"{tick:.2g}") for tick in norm.inverse(np.linspace(0.1, 0.9, 5))]
+    ticks = light_ticks(norm) if panel["style"] == "light" else None
     ax.figure.colorbar(shown, ax=ax, shrink=0.85, ticks=ticks, format="%g")
     ax.set(title=plain(panel["title"]), xlabel=plain(panel["axes"]))
-
-
-def _value(record: Record, name: str) -> str:
-    unit = {u.arcsec: "″", u.deg: "°"}.get(record.units[name], f" {record.units[name]}")
-    return f"{name} = {rounded(*np.percentile(record.draws[name], PERCENTILES))}{unit}".strip()
 
 
 def task_panels(record: Record, axes: Any = None) -> Figure:
@@ -72,9 +64,8 @@ def task_panels(record: Record, axes: Any = None) -> Figure:
     grid = panels(math.ceil(len(listed) / COLUMNS), COLUMNS, axes, (4.4, 3.9))
     for ax, panel in zip(grid.flat, listed, strict=False):
         _draw(ax, record, panel)
-        if values := [_value(record, name) for name in panel.get("values", ()) if name in record]:
-            card = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8}
+        if values := [value_line(record, n) for n in panel.get("values", ()) if n in record]:
             text = plain("\n".join(values))
-            ax.text(0.03, 0.97, text, size="small", va="top", transform=ax.transAxes, bbox=card)
+            ax.text(0.03, 0.97, text, size="small", va="top", transform=ax.transAxes, bbox=CARD)
     write_flags(grid[0, 0], record, "upper left")
     return grid[0, 0].figure

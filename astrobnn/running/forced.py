@@ -69,10 +69,9 @@ def _design(problem: Problem, shapes: Values, modes: dict[str, np.ndarray]) -> l
     likelihood = problem.likelihood
     whole = likelihood.whole if isinstance(likelihood, TargetLikelihood) else likelihood
     assert isinstance(whole, SceneLikelihood)
-    scene = tuple(component for component in whole.scene if not component.neighbor)
-    blocks = whole.design_of(scene, shapes)
-    for component in scene:
-        if component.name in modes and component.field.mean.size:
+    blocks = dict(zip(likelihood.amplitudes, likelihood.design(shapes), strict=True))
+    for component in whole.scene:
+        if not component.neighbor and component.name in modes and component.field.mean.size:
             name = component.amplitude_in(whole.observation.band)
             change = (modes[component.name] - component.field.mean) @ whole.mode_images(component)
             blocks[name] = Block(blocks[name].where, blocks[name].rows + change)
